@@ -1,0 +1,260 @@
+//! Reads a source's table, laid over its preset.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toml::de::DeTable;
+
+use super::table::{Result, Table, Value, suggest};
+use super::{Client, keys, load, provider};
+use crate::domain::json::Pointer;
+use crate::domain::policy::{Adopter, Moves, Rules, UnknownTask};
+use crate::domain::{Named, Policy, State};
+use crate::source::presets::PRESETS;
+use crate::source::signature::{Algorithm, Encoding, Key, KeyForm, Piece, Scheme, Signed};
+use crate::source::{BodyFormat, CallLimits, Field, Handshake, Kind, Redaction, Shape, Source, Statuses};
+
+pub const DEFAULT_MAX_BODY: usize = 8 << 20;
+
+pub fn source(name: &str, own: &Table, clients: &BTreeMap<String, Arc<Client>>) -> Result<Source> {
+    let preset = own.or("preset", &PRESETS[0], |value| {
+        value.parsed(|wanted| {
+            let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
+            let found = PRESETS.iter().find(|preset| preset.name == wanted);
+            found.ok_or_else(|| format!("names an unknown preset; {}", suggest(wanted, &names)))
+        })
+    })?;
+    let preset_table = DeTable::parse(preset.text).map_err(|error| own.error(error.message()))?;
+    let table = own.with_preset(preset_table.get_ref()).only(keys::SOURCE)?;
+
+    let signature = table.table("signature")?.only(keys::SIGNATURE)?;
+    let key_form = signature.or("key", KeyForm::Text, Value::word)?;
+    let secrets = table.required("secrets")?;
+    let keys = secrets.list(|value| value.parsed_secret(|secret| Key::new(secret, key_form)))?;
+    if keys.is_empty() {
+        return Err(secrets.error("is empty; add the provider's signing secret"));
+    }
+
+    let kind_tables = table.table("kinds")?.named(keys::KIND)?;
+    let (shape, rules) = shape(&table, kind_tables.is_empty())?;
+    let forward = table.list("forward", Value::text)?;
+    let mut policy = Policy { rules, adopter: adopter(name, &table, clients)?, ..policy(&table)? };
+    if policy.adopter.is_none() && (policy.unknown_task == UnknownTask::Adopt || !forward.is_empty()) {
+        let cause = table.get(if forward.is_empty() { "unknown_task" } else { "forward" });
+        let fix = "needs someone to tell; add `client = \"NAME\"` to the source";
+        return Err(cause.map_or_else(|| table.error(fix), |value| value.error(fix)));
+    }
+    let mut kinds = Vec::new();
+    for (name, kind_table) in kind_tables {
+        let (kind, rules) = kind(name, kind_table, &table)?;
+        policy.kinds.insert(name.to_owned(), rules);
+        kinds.push(kind);
+    }
+    let (submit, submitting) = provider::submit(&table)?.unzip();
+    policy.submitting = submitting;
+
+    let source = Source {
+        name: name.into(),
+        preset: preset.name.into(),
+        scheme: scheme(&signature, &table)?,
+        keys,
+        tolerance: table.or("tolerance", Duration::from_secs(300), Value::duration)?,
+        max_body: table.or("max_body", DEFAULT_MAX_BODY, Value::size)?,
+        body: table.or("body", BodyFormat::Json, Value::word)?,
+        form_field: table.optional("form_field", Value::text)?,
+        type_headers: table.list("type_header", Value::header)?,
+        task_required: table.or("task_required", false, Value::flag)?,
+        handshake: handshake(table.table("handshake")?)?,
+        redaction: redaction(&table)?,
+        forward,
+        shape,
+        kinds,
+        submit,
+        calls: CallLimits { concurrency: load::concurrency(&table, 16)?, rate: provider::rate(&table)? },
+        policy: Arc::new(policy),
+    };
+    provider::check(&source, &table)?;
+    Ok(source)
+}
+
+fn policy(table: &Table) -> Result<Policy> {
+    let default = Policy::default();
+    let retention = table.or("retention", default.retention, Value::duration)?;
+    let remember = table.or("remember", default.remember, |value| match value.duration()? {
+        span if span < retention && value.is_own() && table.get("retention").is_some() => {
+            Err(value.error("must be at least as long as `retention`"))
+        }
+        span => Ok(span),
+    })?;
+    // Whichever of the two the user left out gives way to the other.
+    let retention = if table.get("retention").is_some() { retention } else { retention.min(remember) };
+    Ok(Policy {
+        unknown_task: table.or("unknown_task", default.unknown_task, Value::word)?,
+        park_for: table.or("park_for", default.park_for, Value::duration)?,
+        retention,
+        remember: remember.max(retention),
+        on_conflict: table.or("on_conflict", default.on_conflict, Value::word)?,
+        ..default
+    })
+}
+
+fn adopter(source: &str, table: &Table, clients: &BTreeMap<String, Arc<Client>>) -> Result<Option<Adopter>> {
+    let find = |name: &str| {
+        let names: Vec<_> = clients.keys().map(String::as_str).collect();
+        let client = clients.get(name).ok_or_else(|| format!("names an unknown client; {}", suggest(name, &names)))?;
+        client.on(source).or(Err(format!("may not use this source; add {source:?} to that client's `sources`")))
+    };
+    table.optional("client", |value| value.parsed(find))
+}
+
+fn kind(name: &str, own: Table, source: &Table) -> Result<(Kind, Rules)> {
+    let (events, when) = (own.list("events", Value::text)?, own.list("when", Value::pointer)?);
+    let id_prefixes = own.list("id_prefix", Value::text)?;
+    if let Some(rate) = own.table("query")?.get("rate") {
+        return Err(rate.error("is one for the whole source; move it to the source's own `query` table"));
+    }
+    let table = own.over(source);
+    let (shape, rules) = shape(&table, true)?;
+    if shape.task_id.is_unset() {
+        return Err(table.error("needs `fields.task_id`"));
+    }
+    Ok((Kind { name: name.into(), events, when, id_prefixes, shape }, rules))
+}
+
+/// `has_tasks` is false for a source's own shape when its tasks are all of its kinds.
+fn shape(table: &Table, has_tasks: bool) -> Result<(Shape, Rules)> {
+    let fields = table.table("fields")?.only(keys::FIELDS)?;
+    let at = |key| fields.or(key, Field::default(), field);
+    let (query, polling) = if has_tasks { provider::query(table)?.unzip() } else { (None, None) };
+    let shape = Shape {
+        event_id: at("event_id")?,
+        event_type: at("event_type")?,
+        task_id: at("task_id")?,
+        status: at("status")?,
+        result: at("result")?,
+        error: at("error")?,
+        owner: at("owner")?,
+        request_id: at("request_id")?,
+        statuses: statuses(&table.table("statuses")?.only(keys::STATUSES)?)?,
+        query,
+    };
+    if has_tasks && !shape.task_id.is_unset() && (shape.status.is_unset() || shape.statuses.0.is_empty()) {
+        return Err(table.error("has tasks, so it needs `fields.status` and a `statuses` table"));
+    }
+    let default = Rules::default();
+    let rules = Rules {
+        compare: table.or("compare", default.compare, |value| value.list(Value::pointer))?,
+        allow: table.or("allow", default.allow, moves)?,
+        deadline: table.or("deadline", default.deadline, |value| value.parsed(str::parse))?,
+        polling,
+    };
+    Ok((shape, rules))
+}
+
+/// A pointer, `{ join = [pointers] }`, or a list of those to try in order.
+pub fn field(value: &Value) -> Result<Field> {
+    let place = |value: &Value| match value.is_table() {
+        true => value.table()?.only(keys::JOIN)?.required("join")?.list(Value::pointer),
+        false => Ok(vec![value.pointer()?]),
+    };
+    value.list(place).map(Field)
+}
+
+/// A word that the user gives to a state is taken from whichever state the preset gave it to.
+fn statuses(table: &Table) -> Result<Statuses> {
+    let mut entries: Vec<_> = table.entries().collect();
+    entries.sort_by_key(|(_, words)| !words.is_own());
+    let mut known: Vec<(String, State)> = Vec::new();
+    for (name, words) in entries {
+        let Some(state) = State::from_name(name) else { continue };
+        for word in words.list(|word| Ok(word.text()?.trim().to_lowercase()))? {
+            match known.iter().find(|(other, _)| *other == word) {
+                Some((_, other)) if words.is_own() && *other != state => {
+                    return Err(words.error(format_args!("has {word:?}, which is also a word for `{other}`; keep one")));
+                }
+                Some(_) => {}
+                None => known.push((word, state)),
+            }
+        }
+    }
+    Ok(Statuses(known))
+}
+
+fn moves(value: &Value) -> Result<Moves> {
+    let terminal = |name: &str| State::from_name(name.trim()).filter(|state| state.is_terminal());
+    let one = |text: &str| {
+        let found = text.split_once("->").and_then(|(from, to)| terminal(from).zip(terminal(to)));
+        found.ok_or(r#"must hold moves between succeeded, failed and canceled, such as "succeeded->failed""#)
+    };
+    Moves::new(value.list(|item| item.parsed(one))?)
+        .map_err(|state| value.error(format_args!("has a cycle through `{state}`; remove one of its moves")))
+}
+
+fn redaction(table: &Table) -> Result<Redaction> {
+    let (pointers, names) = table.list("redact", Value::text)?.into_iter().partition::<Vec<_>, _>(|text| text.starts_with('/'));
+    Ok(Redaction { names, pointers: pointers.iter().filter_map(|text| Pointer::parse(text)).collect() })
+}
+
+fn handshake(table: Table) -> Result<Option<Handshake>> {
+    if !table.exists() {
+        return Ok(None);
+    }
+    let table = table.only(keys::HANDSHAKE)?;
+    let members = |key| table.table(key)?.entries().map(|(name, at)| Ok((name.into(), at.pointer()?))).collect::<Result<_>>();
+    Ok(Some(Handshake { event: table.required("event")?.text()?, echo: members("echo")?, sign: members("sign")? }))
+}
+
+fn scheme(table: &Table, source: &Table) -> Result<Scheme> {
+    let twilio = table.or("scheme", false, |value| match value.text()?.as_str() {
+        "hmac" => Ok(false),
+        "twilio" => Ok(true),
+        _ => Err(value.error("must be one of: hmac, twilio")),
+    })?;
+    let public_urls = source.optional("public_url", |value| value.parsed_secret(public_urls))?;
+    let signed = match (twilio, public_urls) {
+        (true, Some(urls)) => Signed::Twilio(urls),
+        (true, None) => return Err(source.error("needs `public_url`: the full URL of its hook, as Twilio calls it")),
+        (false, _) => Signed::Pieces(table.required("signed")?.parsed(Piece::parse_all)?),
+    };
+    let scheme = Scheme {
+        headers: table.required("header")?.list(Value::header)?,
+        separator: table.optional("separator", Value::text)?.filter(|separator| !separator.is_empty()),
+        prefixes: table.or("prefix", vec![String::new()], |value| value.list(Value::text))?,
+        signed,
+        algorithm: table.or("algorithm", Algorithm::Sha256, Value::word)?,
+        encoding: table.or("encoding", Encoding::Hex, Value::word)?,
+        timestamp_headers: table.list("timestamp_header", Value::header)?,
+        timestamp_prefix: table.or("timestamp_prefix", String::new(), Value::text)?,
+        id_headers: table.list("id_header", Value::header)?,
+    };
+    for (key, piece, name) in [
+        ("id_header", Piece::Id, "{id}"),
+        ("timestamp_header", Piece::Timestamp, "{timestamp}"),
+        ("timestamp_prefix", Piece::Timestamp, "{timestamp}"),
+    ] {
+        if let Some(value) = table.get(key).filter(|value| value.is_own() && !scheme.covers(&piece)) {
+            return Err(value.error(format_args!("cannot be trusted unless it is signed; put {name} in `signed`")));
+        }
+    }
+    let no_timestamp = scheme.timestamp_headers.is_empty() && (scheme.timestamp_prefix.is_empty() || scheme.separator.is_none());
+    if scheme.covers(&Piece::Timestamp) && no_timestamp {
+        Err(table.error("signs a {timestamp}, so it needs `timestamp_header`, or `timestamp_prefix` and `separator`"))
+    } else if scheme.covers(&Piece::Id) && scheme.id_headers.is_empty() {
+        Err(table.error("signs an {id}, so it needs `id_header`"))
+    } else if scheme.headers.is_empty() || scheme.prefixes.is_empty() {
+        Err(table.error("needs at least one `header`, and one `prefix`, which may be \"\""))
+    } else {
+        Ok(scheme)
+    }
+}
+
+/// Twilio signs the URL now with its port and now without. The first is as it was written.
+fn public_urls(text: &str) -> std::result::Result<[String; 2], &'static str> {
+    const FORM: &str = "must be the hook's full http(s) URL, without a query or fragment";
+    let url = url::Url::parse(text).ok().filter(|url| url.query().is_none() && url.fragment().is_none()).ok_or(FORM)?;
+    let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or(FORM)?;
+    let (bare, with_port) = (format!("://{host}"), format!("://{host}:{port}"));
+    let other = if text.contains(&with_port) { text.replacen(&with_port, &bare, 1) } else { text.replacen(&bare, &with_port, 1) };
+    Ok([text.into(), other])
+}

@@ -1,0 +1,129 @@
+//! How a task gets its client, and loses its deadline.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Holder, Standing, Task};
+use crate::domain::policy::Adopter;
+use crate::domain::{ConflictKind, Context, Deadline, Payload, Refusal, Step};
+
+/// What a client says about a task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Registration {
+    pub client: String,
+    pub owner: Option<String>,
+    pub request_id: Option<String>,
+    pub kind: Option<String>,
+    pub metadata: Option<Payload>,
+    pub deadline: Option<Deadline>,
+}
+
+impl Task {
+    /// Says whether the task is new. The same registration again changes nothing.
+    pub fn register(&mut self, registration: &Registration, cx: &mut Context) -> Step<bool> {
+        let Some(holder) = &self.holder else {
+            self.created_at = cx.now;
+            self.enrol(registration, cx)?;
+            return Ok(true);
+        };
+        if holder.client != registration.client {
+            return Err(Refusal::Taken("task").into());
+        }
+        let differing = self.differing(holder, registration, cx)?;
+        if !differing.is_empty() {
+            return Err(Refusal::ParametersDiffer(differing).into());
+        }
+        if holder.standing == Standing::Adopted {
+            self.enrol(registration, cx)?;
+        }
+        Ok(false)
+    }
+
+    /// Registers the task that a request led to. `false` if it is another client's or request's.
+    pub fn bind(&mut self, registration: &Registration, cx: &mut Context) -> Step<bool> {
+        let Some(holder) = &mut self.holder else { return self.register(registration, cx) };
+        let clash = |ours: &Option<String>, theirs: &Option<String>| ours.is_some() && theirs.is_some() && ours != theirs;
+        if holder.client != registration.client
+            || clash(&holder.request_id, &registration.request_id)
+            || clash(&holder.owner, &registration.owner)
+        {
+            return Ok(false);
+        }
+        match holder.standing {
+            Standing::Adopted => self.enrol(registration, cx)?,
+            Standing::Registered => holder.request_id.clone_from(&registration.request_id),
+            Standing::Shrunk => {}
+        }
+        Ok(true)
+    }
+
+    /// Ends the queries and the deadline of an open task.
+    pub fn untrack(&mut self, cx: &Context) {
+        if self.settlement.is_none() {
+            self.stop_watching("the client stopped tracking the task", cx);
+            self.touch(cx);
+        }
+    }
+
+    pub(super) fn adopt(&mut self, adopter: &Adopter, cx: &mut Context) -> Step<()> {
+        let Adopter { client, owner } = adopter.clone();
+        let standing = Standing::Adopted;
+        self.holder = Some(Holder { client, owner, request_id: None, metadata: None, deadline: None, standing });
+        self.created_at = cx.now;
+        self.start_watching(Deadline::Never, cx);
+        self.unpark(cx)
+    }
+
+    /// A task whose kind comes with its first callback gets that kind's deadline only then.
+    pub(super) fn learn_kind(&mut self, kind: Option<&str>, cx: &Context) {
+        if self.kind.is_some() || kind.is_none() {
+            return;
+        }
+        let provisional = self.rules(cx).deadline.starting(self.created_at);
+        self.kind = kind.map(String::from);
+        let by_default = self.holder.as_ref().is_some_and(|holder| holder.deadline.is_none());
+        if by_default && self.watch.polled && self.watch.deadline == provisional {
+            self.watch.deadline = self.rules(cx).deadline.starting(self.created_at);
+        }
+    }
+
+    fn enrol(&mut self, registration: &Registration, cx: &mut Context) -> Step<()> {
+        let Registration { client, owner, request_id, kind, metadata, deadline } = registration.clone();
+        self.holder = Some(Holder { client, owner, request_id, metadata, deadline, standing: Standing::Registered });
+        self.kind = kind.or(self.kind.take());
+        if self.settlement.is_none() {
+            self.start_watching(deadline.unwrap_or(self.rules(cx).deadline), cx);
+        }
+        self.unpark(cx)
+    }
+
+    fn unpark(&mut self, cx: &mut Context) -> Step<()> {
+        self.touch(cx);
+        self.conflicts.close_answered(ConflictKind::UnknownTask, "the task was registered", cx.now);
+        for parked in std::mem::take(&mut self.parked) {
+            let owner = self.holder.as_ref().and_then(|holder| holder.owner.as_ref());
+            if owner.is_some() && owner != parked.observation.owner.as_ref() {
+                self.raise_ownership(&parked.observation, cx);
+            } else {
+                self.observe(parked.observation, cx)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The API names of the fields in which a repeated registration departs from the first.
+    fn differing(&self, holder: &Holder, again: &Registration, cx: &Context) -> Step<Vec<String>> {
+        let mut checks = vec![
+            ("owner", holder.owner != again.owner && (holder.owner.is_some() || holder.standing != Standing::Adopted)),
+            ("kind", self.kind.is_some() && again.kind.is_some() && self.kind != again.kind),
+        ];
+        if holder.standing == Standing::Registered {
+            let deadline = |given: Option<Deadline>| given.unwrap_or(self.rules(cx).deadline);
+            checks.extend([
+                ("requestId", holder.request_id != again.request_id),
+                ("metadata", !cx.shelf.equal(&holder.metadata, &again.metadata)?),
+                ("deadline", deadline(holder.deadline) != deadline(again.deadline)),
+            ]);
+        }
+        Ok(checks.into_iter().filter(|(_, differs)| *differs).map(|(field, _)| field.into()).collect())
+    }
+}

@@ -1,0 +1,5 @@
+//! x
+mod domain;
+mod store;
+mod source;
+mod config;

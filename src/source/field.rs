@@ -1,0 +1,104 @@
+//! Where a fact lies in a body, and what a status word means.
+
+use std::fmt;
+
+use serde_json::value::RawValue;
+
+use crate::domain::json::{Document, Pointer, scalar};
+use crate::domain::{MAX_ID, State};
+
+/// Places to look, in order. A place of several pointers joins their values with `:`.
+#[derive(Clone, Debug, Default)]
+pub struct Field(pub Vec<Vec<Pointer>>);
+
+impl Field {
+    pub fn at(pointer: &str) -> Self {
+        Self(Pointer::parse(pointer).map(|pointer| vec![pointer]).into_iter().collect())
+    }
+
+    pub fn is_unset(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The first value that is there.
+    pub fn value<'a>(&self, document: &Document<'a>) -> Option<&'a RawValue> {
+        self.0.iter().find_map(|place| document.find(place.first()?))
+    }
+
+    /// The first text that is there. Fails, with the reason, on a value that cannot serve as one.
+    pub fn text(&self, document: &Document) -> Result<Option<String>, String> {
+        self.texts(document).next().transpose()
+    }
+
+    pub fn texts(&self, document: &Document) -> impl Iterator<Item = Result<String, String>> {
+        self.0.iter().filter_map(|place| {
+            let mut parts = Vec::with_capacity(place.len());
+            for pointer in place {
+                match scalar(document.find(pointer)?) {
+                    Some(text) if text.is_empty() => return None,
+                    Some(text) if text.len() <= MAX_ID => parts.push(text),
+                    Some(_) => return Some(Err(format!("`{pointer}` is longer than {MAX_ID} bytes"))),
+                    None => return Some(Err(format!("`{pointer}` is neither a string nor an integer"))),
+                }
+            }
+            parts.into_iter().reduce(|joined, part| joined + ":" + &part).map(Ok)
+        })
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = |place: &Vec<Pointer>| place.iter().map(|pointer| format!("`{pointer}`")).collect::<Vec<_>>();
+        f.write_str(&self.0.iter().map(|each| place(each).join(" with ")).collect::<Vec<_>>().join(" or "))
+    }
+}
+
+/// A source's status words, in lower case.
+#[derive(Clone, Debug, Default)]
+pub struct Statuses(pub Vec<(String, State)>);
+
+impl Statuses {
+    pub fn state(&self, word: &str) -> Option<State> {
+        let word = word.trim().to_lowercase();
+        self.0.iter().find(|(known, _)| *known == word).map(|(_, state)| *state)
+    }
+
+    /// The first of a field's words that is known; else all that are there, without a state.
+    pub fn read(&self, field: &Field, document: &Document) -> Result<(String, Option<State>), String> {
+        let mut unknown: Option<(String, _)> = None;
+        for word in field.texts(document) {
+            let word = word?;
+            match self.state(&word) {
+                Some(state) => return Ok((word, Some(state))),
+                None => unknown = Some((unknown.map_or(word.clone(), |(before, _)| format!("{before}, {word}")), None)),
+            }
+        }
+        unknown.ok_or_else(|| format!("the status is missing: there is no {field}"))
+    }
+}
+
+/// Whether `text` matches `pattern`, in which `*` stands for any run of characters.
+pub fn glob(pattern: &str, text: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
+    inner.and_then(|inner| middle.split('*').try_fold(inner, |left, piece| Some(left.split_once(piece)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_star_matches_any_run() {
+        for (pattern, text, matches) in [
+            ("customer.*", "customer.source.created", true),
+            ("customer.*", "customers", false),
+            ("*", "", true),
+            ("a*b*c", "a-b-c", true),
+            ("a*b*c", "a-c", false),
+            ("ab*ba", "aba", false),
+            ("ping", "ping2", false),
+        ] {
+            assert_eq!(super::glob(pattern, text), matches, "{pattern} on {text}");
+        }
+    }
+}

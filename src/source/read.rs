@@ -1,0 +1,261 @@
+//! Turns a verified body, or the answer to a query, into what it says.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::signature::{Key, Message, Unverified};
+use super::{BodyFormat, Kind, Query, Shape, Source, form, glob};
+use crate::domain::json::{self, Document, JsonError, scalar};
+use crate::domain::{Conflicts, Json, MAX_ID, Observation, Payload, State, Stray, StrayBody, Time, Via};
+
+/// What came with a body that is needed to read it.
+#[derive(Clone, Default)]
+pub struct Envelope {
+    pub signed_id: Option<String>,
+    pub header_type: Option<String>,
+}
+
+pub enum Reading {
+    /// The answer to a provider's test of the endpoint.
+    Handshake(Json),
+    Event(Box<Event>),
+    Unreadable(Box<Stray>),
+}
+
+pub struct Event {
+    pub id: String,
+    pub event_type: Option<String>,
+    pub owner: Option<String>,
+    /// The redacted body, if the event's type is to be forwarded.
+    pub forward: Option<Json>,
+    pub subject: Subject,
+}
+
+pub enum Subject {
+    NoTask,
+    Task(TaskEvent),
+    /// A task's event with a status word that the source doesn't map.
+    Unmapped(Stray),
+}
+
+pub struct TaskEvent {
+    pub task_id: String,
+    pub kind: Option<String>,
+    pub request_id: Option<String>,
+    pub observation: Observation,
+}
+
+impl Event {
+    pub fn task_id(&self) -> Option<&str> {
+        match &self.subject {
+            Subject::NoTask => None,
+            Subject::Task(task) => Some(&task.task_id),
+            Subject::Unmapped(stray) => stray.task_id.as_deref(),
+        }
+    }
+}
+
+/// A body as JSON: its own bytes, or a text made from them.
+enum Parsed<'a> {
+    Verbatim(&'a RawValue),
+    Made(Json),
+}
+
+impl Parsed<'_> {
+    fn raw(&self) -> &RawValue {
+        match self {
+            Self::Verbatim(raw) => raw,
+            Self::Made(json) => json.raw(),
+        }
+    }
+}
+
+impl Source {
+    /// Nothing of a body is parsed before its signature has been verified.
+    pub fn receive(&self, message: Message, now: Time) -> Result<Reading, Unverified> {
+        let verified = self.scheme.verify(&self.keys, message, now, self.tolerance)?;
+        let header_type = self.type_headers.iter().find_map(|name| message.headers.get(name)?.to_str().ok());
+        let header_type = header_type.filter(|text| text.len() <= MAX_ID).map(String::from);
+        Ok(self.read(message.body, &Envelope { signed_id: verified.id, header_type }, Some(verified.key), None))
+    }
+
+    /// Reads a kept callback again, under today's config.
+    pub fn replay(&self, stray: &Stray, body: &Json) -> Reading {
+        let envelope = Envelope { signed_id: stray.signed_id.clone(), header_type: stray.header_type.clone() };
+        let bytes = match stray.form {
+            StrayBody::Parsed => body.text().into(),
+            StrayBody::Raw | StrayBody::Sealed => STANDARD.decode(body.text().trim_matches('"')).unwrap_or_default(),
+        };
+        self.read(&bytes, &envelope, None, Some(stray.sha256).filter(|_| stray.form == StrayBody::Parsed))
+    }
+
+    /// Reads a provider's answer to a query. Fails with the reason why it says nothing.
+    pub fn read_answer(&self, kind: Option<&str>, query: &Query, body: &[u8]) -> Result<Observation, String> {
+        let parsed = self.redacted(Parsed::Verbatim(json::parse(body).map_err(|error| error.to_string())?));
+        let document = Document::new(parsed.raw());
+        let (word, state) = self.shape(kind).statuses.read(&query.status, &document)?;
+        let state = state.ok_or_else(|| unmapped(&word))?;
+        let (result, error) = (query.result.value(&document), query.error.value(&document));
+        Ok(self.observation(Via::Query, kind, (word, state), result.map(Json::from), error.map(Json::from)))
+    }
+
+    pub fn observation(
+        &self,
+        via: Via,
+        kind: Option<&str>,
+        (word, state): (String, State),
+        result: Option<Json>,
+        error: Option<Json>,
+    ) -> Observation {
+        let compare = &self.policy.rules(kind).compare;
+        Observation { word: Some(word), ..Observation::new(via, state, result, error, compare) }
+    }
+
+    fn read(&self, body: &[u8], envelope: &Envelope, key: Option<&Key>, known_hash: Option<[u8; 32]>) -> Reading {
+        let stray = |complaint, sha256, form, kept| Stray {
+            source: self.name.clone(),
+            task_id: None,
+            complaint,
+            signed_id: envelope.signed_id.clone(),
+            header_type: envelope.header_type.clone(),
+            size: body.len() as u64,
+            sha256,
+            form,
+            body: Some(Payload::Inline(kept)),
+            conflicts: Conflicts::default(),
+            expires_at: Time::default(),
+        };
+        let parsed = match self.parse(body) {
+            Ok(parsed) => parsed,
+            Err(complaint) => {
+                let form = if self.redaction.is_empty() { StrayBody::Raw } else { StrayBody::Sealed };
+                let kept = Json::of(&STANDARD.encode(body));
+                return Reading::Unreadable(Box::new(stray(complaint, Sha256::digest(body).into(), form, kept)));
+            }
+        };
+        // A form can be reordered under the same signature, so its document is what is hashed.
+        let made = if let Parsed::Made(made) = &parsed { Some(made.clone()) } else { None };
+        let signed = made.as_ref().map_or(body, |made| made.text().as_bytes());
+        let hash = || known_hash.unwrap_or_else(|| Sha256::digest(signed).into());
+
+        let parsed = self.redacted(parsed);
+        let document = Document::new(parsed.raw());
+        let stray = |complaint| stray(complaint, hash(), StrayBody::Parsed, parsed.raw().into());
+        if let Some(answer) = key.and_then(|key| self.answer_handshake(&document, key)) {
+            return Reading::Handshake(answer);
+        }
+        match self.event(&document, envelope, &hash, &stray) {
+            Ok(mut event) => {
+                let event_type = event.event_type.as_deref().unwrap_or_default();
+                event.forward = self.forward.iter().any(|pattern| glob(pattern, event_type)).then(|| parsed.raw().into());
+                Reading::Event(Box::new(event))
+            }
+            Err(complaint) => {
+                let task_id = self.shape.task_id.text(&document).ok().flatten();
+                Reading::Unreadable(Box::new(Stray { task_id, ..stray(complaint) }))
+            }
+        }
+    }
+
+    fn parse<'a>(&self, body: &'a [u8]) -> Result<Parsed<'a>, String> {
+        let complaint = |error: JsonError| format!("the body is {error}");
+        let start = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start();
+        if self.body == BodyFormat::Json || start.starts_with(b"{") || start.starts_with(b"[") {
+            return json::parse(body).map(Parsed::Verbatim).map_err(complaint);
+        }
+        let fields = form::fields(start).ok_or(format!("the form has more than {} fields", form::MAX_FIELDS))?;
+        match fields.iter().find(|(name, _)| Some(name.as_ref()) == self.form_field.as_deref()) {
+            Some((_, inner)) => Json::parse(inner.as_bytes()).map(Parsed::Made).map_err(complaint),
+            None if start.contains(&b'=') => Ok(Parsed::Made(form::to_json(&fields))),
+            None => Err("the body is neither a form nor JSON".into()),
+        }
+    }
+
+    fn redacted<'a>(&self, parsed: Parsed<'a>) -> Parsed<'a> {
+        self.redaction.apply(parsed.raw()).map_or(parsed, Parsed::Made)
+    }
+
+    fn answer_handshake(&self, document: &Document, key: &Key) -> Option<Json> {
+        let handshake = self.handshake.as_ref()?;
+        self.shape.event_type.text(document).ok()?.filter(|found| *found == handshake.event)?;
+        let mut answer = BTreeMap::new();
+        for (name, pointer) in &handshake.echo {
+            answer.insert(name, Json::from(document.find(pointer)?));
+        }
+        for (name, pointer) in &handshake.sign {
+            let mac = key.mac(self.scheme.algorithm, &[scalar(document.find(pointer)?)?.as_bytes()]);
+            answer.insert(name, Json::of(&self.scheme.encoding.encode(&mac)));
+        }
+        Some(Json::of(&answer))
+    }
+
+    fn event(
+        &self,
+        document: &Document,
+        envelope: &Envelope,
+        hash: &dyn Fn() -> [u8; 32],
+        stray: &dyn Fn(String) -> Stray,
+    ) -> Result<Event, String> {
+        let signed_type = self.shape.event_type.text(document)?;
+        let kind = self.kinds.iter().find(|kind| kind.takes(signed_type.as_deref(), document));
+        let shape = kind.map_or(&self.shape, |kind| &kind.shape);
+        let id = shape.event_id.text(document)?.or_else(|| envelope.signed_id.clone());
+        let id = id.unwrap_or_else(|| format!("sha256:{}", hex::encode(&hash()[..16])));
+        let owner = shape.owner.text(document)?;
+
+        let task_id = if kind.is_some() || self.kinds.is_empty() { shape.task_id.text(document)? } else { None };
+        let subject = match task_id {
+            Some(task_id) => match self.task_event(task_id, kind, shape, document)? {
+                Ok(mut task) => {
+                    task.observation.event_id = Some(id.clone());
+                    task.observation.owner.clone_from(&owner);
+                    Subject::Task(task)
+                }
+                Err((task_id, word)) => Subject::Unmapped(Stray { task_id: Some(task_id), ..stray(unmapped(&word)) }),
+            },
+            None if kind.is_some() || (self.task_required && self.kinds.is_empty() && signed_type.is_none()) => {
+                return Err(format!("the task id is missing: there is no {}", shape.task_id));
+            }
+            None => Subject::NoTask,
+        };
+        let event_type = signed_type.or_else(|| envelope.header_type.clone());
+        Ok(Event { id, event_type, owner, forward: None, subject })
+    }
+
+    /// The inner error is the task id with a status word that is not mapped.
+    fn task_event(
+        &self,
+        task_id: String,
+        kind: Option<&Kind>,
+        shape: &Shape,
+        document: &Document,
+    ) -> Result<Result<TaskEvent, (String, String)>, String> {
+        let (word, state) = shape.statuses.read(&shape.status, document)?;
+        let Some(state) = state else { return Ok(Err((task_id, word))) };
+        let kind = kind.map(|kind| kind.name.clone());
+        let (result, error) = (shape.result.value(document).map(Json::from), shape.error.value(document).map(Json::from));
+        let observation = self.observation(Via::Callback, kind.as_deref(), (word, state), result, error);
+        Ok(Ok(TaskEvent { task_id, kind, request_id: shape.request_id.text(document)?, observation }))
+    }
+}
+
+impl Kind {
+    fn takes(&self, event_type: Option<&str>, document: &Document) -> bool {
+        if !self.when.iter().all(|pointer| document.find(pointer).is_some()) {
+            false
+        } else if self.events.is_empty() {
+            let task_id = self.shape.task_id.text(document).ok().flatten();
+            task_id.is_some_and(|id| self.id_prefixes.is_empty() || self.has_prefix_of(&id))
+        } else {
+            event_type.is_some_and(|event_type| self.events.iter().any(|pattern| glob(pattern, event_type)))
+        }
+    }
+}
+
+fn unmapped(word: &str) -> String {
+    format!("the status {:?} is none of the source's words", word.chars().take(100).collect::<String>())
+}
