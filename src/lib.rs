@@ -1,5 +1,46 @@
-//! x
-mod domain;
-mod store;
-mod source;
+//! A webhook receiver that settles each long-running task exactly once, by callback or by polling.
+//!
+//! Most users run the `settlehook` binary. This library is for mounting the same receiver in an
+//! axum application of your own:
+//!
+//! ```no_run
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! use settlehook::{Config, Settlehook};
+//!
+//! let settlehook = Settlehook::open(Config::load("settlehook.toml")?).await?;
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+//! tokio::spawn(axum::serve(listener, settlehook.ingress_router()).into_future());
+//! settlehook.run_workers(async { _ = tokio::signal::ctrl_c().await }).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # The modules
+//!
+//! Imports point down this list, and a test holds that.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `cli` | The commands |
+//! | `app` | [`Settlehook`], which wires the rest together |
+//! | `http`, `workers` | What drives the engine: requests, and things falling due |
+//! | `engine` | The use cases, the records and group commit |
+//! | `config` | The config file |
+//! | `store`, `source`, `outbound`, `telemetry` | Storage; reading providers; calling out; metrics and logs |
+//! | `domain` | Every business decision, as pure functions |
+
+mod app;
+#[doc(hidden)]
+pub mod cli;
 mod config;
+mod domain;
+mod engine;
+mod http;
+mod outbound;
+mod source;
+mod store;
+mod telemetry;
+mod workers;
+
+pub use app::{Error, Settlehook};
+pub use config::{Config, ConfigError};

@@ -17,14 +17,16 @@ pub const SOURCE: Keys = &[
     "type_header", "task_required", "redact", "signature", "handshake", "fields", "statuses", "kinds", "submit",
     "query",
 ];
-pub const KIND: Keys = &["events", "when", "id_prefix", "fields", "statuses", "compare", "allow", "deadline", "query"];
+pub const KIND: Keys =
+    &["events", "when", "id_prefix", "fields", "statuses", "compare", "allow", "deadline", "query"];
 #[rustfmt::skip]
 pub const SIGNATURE: Keys = &[
     "scheme", "header", "separator", "prefix", "signed", "algorithm", "encoding", "key", "timestamp_header",
     "timestamp_prefix", "id_header",
 ];
 pub const HANDSHAKE: Keys = &["event", "echo", "sign"];
-pub const FIELDS: Keys = &["event_id", "event_type", "task_id", "status", "result", "error", "owner", "request_id"];
+pub const FIELDS: Keys =
+    &["event_id", "event_type", "task_id", "status", "result", "error", "owner", "request_id"];
 pub const JOIN: Keys = &["join"];
 pub const STATUSES: Keys = &["pending", "running", "succeeded", "failed", "canceled"];
 #[rustfmt::skip]

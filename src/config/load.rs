@@ -49,7 +49,8 @@ pub fn config(root: &Table) -> Result<Config> {
     for (_, table) in &client_tables {
         for (name, owner) in table.table("owners")?.entries() {
             if sources.get(name).is_some_and(|source| !source.reports_owner()) {
-                return Err(owner.error("cannot be checked, because that source's callbacks name no owner; remove it"));
+                return Err(owner
+                    .error("cannot be checked, because that source's callbacks name no owner; remove it"));
             }
         }
     }
@@ -114,10 +115,13 @@ fn addresses(root: &Table) -> Result<[SocketAddr; 2]> {
         let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
         found.ok_or(r#"must be an address and a port, such as "127.0.0.1:8080""#)
     };
-    let address = |key, port| table.or(key, ([127, 0, 0, 1], port).into(), |value| value.parsed_secret(resolve));
+    let address =
+        |key, port| table.or(key, ([127, 0, 0, 1], port).into(), |value| value.parsed_secret(resolve));
     let (ingress, api): (SocketAddr, _) = (address("ingress", 8080)?, address("api", 8081)?);
     if ingress == api && ingress.port() != 0 {
-        return Err(table.error("needs different ports for `ingress` and `api`, so that providers reach only one"));
+        return Err(
+            table.error("needs different ports for `ingress` and `api`, so that providers reach only one")
+        );
     }
     Ok([ingress, api])
 }
@@ -133,7 +137,9 @@ fn client(name: &str, table: &Table, known_sources: &[&str], tokens: &mut Tokens
     let mut owners = BTreeMap::new();
     for (source, owner) in table.table("owners")?.entries() {
         if !sources.iter().any(|allowed| allowed == source) {
-            return Err(owner.error("is for a source that is not among this client's `sources`; add it there"));
+            return Err(
+                owner.error("is for a source that is not among this client's `sources`; add it there")
+            );
         }
         owners.insert(source.to_owned(), owner.secret()?);
     }

@@ -105,7 +105,10 @@ impl fmt::Display for ConfigError {
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut config = f.debug_struct("Config");
-        config.field("clients", &self.clients.keys()).field("sources", &self.sources.keys()).finish_non_exhaustive()
+        config
+            .field("clients", &self.clients.keys())
+            .field("sources", &self.sources.keys())
+            .finish_non_exhaustive()
     }
 }
 
@@ -121,7 +124,10 @@ impl Config {
     }
 
     /// Only the API's address and the first operator's token, for which no other secret is needed.
-    pub(crate) fn load_admin(file: &Path, with_token: bool) -> Result<(SocketAddr, Option<Token>), ConfigError> {
+    pub(crate) fn load_admin(
+        file: &Path,
+        with_token: bool,
+    ) -> Result<(SocketAddr, Option<Token>), ConfigError> {
         Self::with_file(file, |root| load::admin(root, with_token))
     }
 
@@ -130,12 +136,16 @@ impl Config {
         Self::with_file(file, load::store)
     }
 
-    fn with_file<T>(file: &Path, build: impl FnOnce(&table::Table) -> Result<T, ConfigError>) -> Result<T, ConfigError> {
+    fn with_file<T>(
+        file: &Path,
+        build: impl FnOnce(&table::Table) -> Result<T, ConfigError>,
+    ) -> Result<T, ConfigError> {
         let text = std::fs::read(file).map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound => "there is no such file; `settlehook init` writes one".into(),
             _ => format!("cannot be read: {error}"),
         });
-        let text = text.and_then(|bytes| String::from_utf8(bytes).or(Err("is not UTF-8; save it as UTF-8".into())));
+        let text =
+            text.and_then(|bytes| String::from_utf8(bytes).or(Err("is not UTF-8; save it as UTF-8".into())));
         let text = text.map_err(|message| ConfigError { file: None, line: None, message });
         text.and_then(|text| table::read(&text, file.parent().unwrap_or(Path::new("")), build))
             .map_err(|error| ConfigError { file: Some(file.into()), ..error })

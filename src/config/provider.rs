@@ -64,7 +64,9 @@ pub fn submit(source: &Table) -> Result<Option<(Submit, Submitting)>> {
     }
     let url = |value: &Value| {
         value.parsed_secret(|text| match UrlTemplate::parse(text)? {
-            url if url.needs_task_id() => Err("cannot hold {taskId}, which is not known yet; use {requestId}"),
+            url if url.needs_task_id() => {
+                Err("cannot hold {taskId}, which is not known yet; use {requestId}")
+            }
             url => Ok(url),
         })
     };
@@ -87,7 +89,9 @@ pub fn submit(source: &Table) -> Result<Option<(Submit, Submitting)>> {
 /// What can be checked only on the whole source.
 pub fn check(source: &Source, table: &Table) -> Result<()> {
     if source.policy.on_conflict == OnConflict::AskProvider && !source.is_queried() {
-        return Err(table.required("on_conflict")?.error("needs a way to ask; add a `query` table to the source"));
+        return Err(table
+            .required("on_conflict")?
+            .error("needs a way to ask; add a `query` table to the source"));
     }
     Ok(())
 }
@@ -96,7 +100,8 @@ fn endpoint(table: &Table, url: UrlTemplate) -> Result<Endpoint> {
     let mut headers = HeaderMap::new();
     for (name, value) in table.table("headers")?.entries() {
         let name: HeaderName = name.parse().map_err(|_| value.error("is not the name of a header"))?;
-        let mut value = value.parsed_secret(|text| HeaderValue::from_str(text).or(Err("must be one line of text")))?;
+        let mut value =
+            value.parsed_secret(|text| HeaderValue::from_str(text).or(Err("must be one line of text")))?;
         value.set_sensitive(true);
         headers.insert(name, value);
     }

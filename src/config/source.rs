@@ -102,8 +102,11 @@ fn policy(table: &Table) -> Result<Policy> {
 fn adopter(source: &str, table: &Table, clients: &BTreeMap<String, Arc<Client>>) -> Result<Option<Adopter>> {
     let find = |name: &str| {
         let names: Vec<_> = clients.keys().map(String::as_str).collect();
-        let client = clients.get(name).ok_or_else(|| format!("names an unknown client; {}", suggest(name, &names)))?;
-        client.on(source).or(Err(format!("may not use this source; add {source:?} to that client's `sources`")))
+        let client =
+            clients.get(name).ok_or_else(|| format!("names an unknown client; {}", suggest(name, &names)))?;
+        client
+            .on(source)
+            .or(Err(format!("may not use this source; add {source:?} to that client's `sources`")))
     };
     table.optional("client", |value| value.parsed(find))
 }
@@ -171,7 +174,8 @@ fn statuses(table: &Table) -> Result<Statuses> {
         for word in words.list(|word| Ok(word.text()?.trim().to_lowercase()))? {
             match known.iter().find(|(other, _)| *other == word) {
                 Some((_, other)) if words.is_own() && *other != state => {
-                    return Err(words.error(format_args!("has {word:?}, which is also a word for `{other}`; keep one")));
+                    return Err(words
+                        .error(format_args!("has {word:?}, which is also a word for `{other}`; keep one")));
                 }
                 Some(_) => {}
                 None => known.push((word, state)),
@@ -192,7 +196,8 @@ fn moves(value: &Value) -> Result<Moves> {
 }
 
 fn redaction(table: &Table) -> Result<Redaction> {
-    let (pointers, names) = table.list("redact", Value::text)?.into_iter().partition::<Vec<_>, _>(|text| text.starts_with('/'));
+    let (pointers, names) =
+        table.list("redact", Value::text)?.into_iter().partition::<Vec<_>, _>(|text| text.starts_with('/'));
     Ok(Redaction { names, pointers: pointers.iter().filter_map(|text| Pointer::parse(text)).collect() })
 }
 
@@ -201,8 +206,14 @@ fn handshake(table: Table) -> Result<Option<Handshake>> {
         return Ok(None);
     }
     let table = table.only(keys::HANDSHAKE)?;
-    let members = |key| table.table(key)?.entries().map(|(name, at)| Ok((name.into(), at.pointer()?))).collect::<Result<_>>();
-    Ok(Some(Handshake { event: table.required("event")?.text()?, echo: members("echo")?, sign: members("sign")? }))
+    let members = |key| {
+        table.table(key)?.entries().map(|(name, at)| Ok((name.into(), at.pointer()?))).collect::<Result<_>>()
+    };
+    Ok(Some(Handshake {
+        event: table.required("event")?.text()?,
+        echo: members("echo")?,
+        sign: members("sign")?,
+    }))
 }
 
 fn scheme(table: &Table, source: &Table) -> Result<Scheme> {
@@ -214,7 +225,9 @@ fn scheme(table: &Table, source: &Table) -> Result<Scheme> {
     let public_urls = source.optional("public_url", |value| value.parsed_secret(public_urls))?;
     let signed = match (twilio, public_urls) {
         (true, Some(urls)) => Signed::Twilio(urls),
-        (true, None) => return Err(source.error("needs `public_url`: the full URL of its hook, as Twilio calls it")),
+        (true, None) => {
+            return Err(source.error("needs `public_url`: the full URL of its hook, as Twilio calls it"));
+        }
         (false, _) => Signed::Pieces(table.required("signed")?.parsed(Piece::parse_all)?),
     };
     let scheme = Scheme {
@@ -234,12 +247,17 @@ fn scheme(table: &Table, source: &Table) -> Result<Scheme> {
         ("timestamp_prefix", Piece::Timestamp, "{timestamp}"),
     ] {
         if let Some(value) = table.get(key).filter(|value| value.is_own() && !scheme.covers(&piece)) {
-            return Err(value.error(format_args!("cannot be trusted unless it is signed; put {name} in `signed`")));
+            return Err(
+                value.error(format_args!("cannot be trusted unless it is signed; put {name} in `signed`"))
+            );
         }
     }
-    let no_timestamp = scheme.timestamp_headers.is_empty() && (scheme.timestamp_prefix.is_empty() || scheme.separator.is_none());
+    let no_timestamp = scheme.timestamp_headers.is_empty()
+        && (scheme.timestamp_prefix.is_empty() || scheme.separator.is_none());
     if scheme.covers(&Piece::Timestamp) && no_timestamp {
-        Err(table.error("signs a {timestamp}, so it needs `timestamp_header`, or `timestamp_prefix` and `separator`"))
+        Err(table.error(
+            "signs a {timestamp}, so it needs `timestamp_header`, or `timestamp_prefix` and `separator`",
+        ))
     } else if scheme.covers(&Piece::Id) && scheme.id_headers.is_empty() {
         Err(table.error("signs an {id}, so it needs `id_header`"))
     } else if scheme.headers.is_empty() || scheme.prefixes.is_empty() {
@@ -252,9 +270,16 @@ fn scheme(table: &Table, source: &Table) -> Result<Scheme> {
 /// Twilio signs the URL now with its port and now without. The first is as it was written.
 fn public_urls(text: &str) -> std::result::Result<[String; 2], &'static str> {
     const FORM: &str = "must be the hook's full http(s) URL, without a query or fragment";
-    let url = url::Url::parse(text).ok().filter(|url| url.query().is_none() && url.fragment().is_none()).ok_or(FORM)?;
+    let url = url::Url::parse(text)
+        .ok()
+        .filter(|url| url.query().is_none() && url.fragment().is_none())
+        .ok_or(FORM)?;
     let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or(FORM)?;
     let (bare, with_port) = (format!("://{host}"), format!("://{host}:{port}"));
-    let other = if text.contains(&with_port) { text.replacen(&with_port, &bare, 1) } else { text.replacen(&bare, &with_port, 1) };
+    let other = if text.contains(&with_port) {
+        text.replacen(&with_port, &bare, 1)
+    } else {
+        text.replacen(&bare, &with_port, 1)
+    };
     Ok([text.into(), other])
 }

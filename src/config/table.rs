@@ -22,7 +22,10 @@ pub type Result<T> = std::result::Result<T, ConfigError>;
 pub fn read<T>(text: &str, folder: &Path, build: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
     let file = File { text: text.trim_start_matches('\u{feff}'), folder };
     let root = DeTable::parse(file.text).map_err(|error| {
-        file.error(error.span().map(|span| span.start), format!("this is not valid TOML: {}", error.message()))
+        file.error(
+            error.span().map(|span| span.start),
+            format!("this is not valid TOML: {}", error.message()),
+        )
     })?;
     let place = Place { file: &file, path: String::new(), offset: None, own: true };
     build(&Table { layers: vec![(root.get_ref(), true)], place }.only(keys::ROOT)?)
@@ -35,7 +38,8 @@ struct File<'a> {
 
 impl File<'_> {
     fn error(&self, offset: Option<usize>, message: String) -> ConfigError {
-        let line = offset.map(|offset| self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1);
+        let line =
+            offset.map(|offset| self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1);
         ConfigError { file: None, line, message }
     }
 }
@@ -160,7 +164,11 @@ impl<'a> Table<'a> {
     pub fn named(&self, known: Keys) -> Result<Vec<(&'a str, Self)>> {
         let one = |name: &'a str| {
             let table = self.table(name)?.only(known)?;
-            if is_plain(name) { Ok((name, table)) } else { Err(table.error(format_args!("needs a name of {PLAIN}"))) }
+            if is_plain(name) {
+                Ok((name, table))
+            } else {
+                Err(table.error(format_args!("needs a name of {PLAIN}")))
+            }
         };
         self.keys().into_iter().map(one).collect()
     }
@@ -227,7 +235,11 @@ impl<'a> Value<'a> {
     }
 
     pub fn text(&self) -> Result<String> {
-        self.value.get_ref().as_str().map(String::from).ok_or_else(|| self.error("must be a string, in quotes"))
+        self.value
+            .get_ref()
+            .as_str()
+            .map(String::from)
+            .ok_or_else(|| self.error("must be a string, in quotes"))
     }
 
     pub fn parsed<T, E: Display>(&self, parse: impl FnOnce(&str) -> std::result::Result<T, E>) -> Result<T> {
@@ -240,7 +252,9 @@ impl<'a> Value<'a> {
 
     pub fn number(&self) -> Option<f64> {
         match self.value.get_ref() {
-            DeValue::Integer(integer) => i64::from_str_radix(integer.as_str(), integer.radix()).ok().map(|n| n as f64),
+            DeValue::Integer(integer) => {
+                i64::from_str_radix(integer.as_str(), integer.radix()).ok().map(|n| n as f64)
+            }
             DeValue::Float(float) => float.as_str().parse().ok(),
             _ => None,
         }
@@ -248,8 +262,12 @@ impl<'a> Value<'a> {
 
     pub fn integer(&self, range: RangeInclusive<u32>) -> Result<u32> {
         let (min, max) = range.into_inner();
-        let number = self.number().filter(|number| number.fract() == 0.0 && (min.into()..=max.into()).contains(number));
-        number.map(|number| number as u32).ok_or_else(|| self.error(format_args!("must be a whole number from {min} to {max}")))
+        let number = self
+            .number()
+            .filter(|number| number.fract() == 0.0 && (min.into()..=max.into()).contains(number));
+        number
+            .map(|number| number as u32)
+            .ok_or_else(|| self.error(format_args!("must be a whole number from {min} to {max}")))
     }
 
     pub fn word<T: Named>(&self) -> Result<T> {
@@ -259,14 +277,21 @@ impl<'a> Value<'a> {
     pub fn duration(&self) -> Result<Duration> {
         const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
         let span = self.text().ok().and_then(|text| humantime::parse_duration(&text).ok());
-        span.filter(|span| (Duration::from_millis(1)..=CENTURY).contains(span))
-            .ok_or_else(|| self.error(r#"must be a duration from "1ms" to 100 years, such as "250ms", "30s" or "7d""#))
+        span.filter(|span| (Duration::from_millis(1)..=CENTURY).contains(span)).ok_or_else(|| {
+            self.error(r#"must be a duration from "1ms" to 100 years, such as "250ms", "30s" or "7d""#)
+        })
     }
 
     pub fn size(&self) -> Result<usize> {
-        let size = self.text().ok().and_then(|text| text.parse::<bytesize::ByteSize>().ok()).map(|size| size.as_u64());
-        let size = size.or(self.number().map(|bytes| bytes as u64)).filter(|bytes| (1..=64 << 20).contains(bytes));
-        size.map(|bytes| bytes as usize).ok_or_else(|| self.error(r#"must be a size up to "64MiB", such as "64KiB""#))
+        let size = self
+            .text()
+            .ok()
+            .and_then(|text| text.parse::<bytesize::ByteSize>().ok())
+            .map(|size| size.as_u64());
+        let size =
+            size.or(self.number().map(|bytes| bytes as u64)).filter(|bytes| (1..=64 << 20).contains(bytes));
+        size.map(|bytes| bytes as usize)
+            .ok_or_else(|| self.error(r#"must be a size up to "64MiB", such as "64KiB""#))
     }
 
     pub fn pointer(&self) -> Result<Pointer> {
@@ -278,7 +303,9 @@ impl<'a> Value<'a> {
     }
 
     pub fn path(&self) -> Result<PathBuf> {
-        self.parsed(|text| if text.is_empty() { Err("is empty; name a path") } else { Ok(self.place.file.folder.join(text)) })
+        self.parsed(|text| {
+            if text.is_empty() { Err("is empty; name a path") } else { Ok(self.place.file.folder.join(text)) }
+        })
     }
 
     /// A string, `{ env = "NAME" }` or `{ file = "path" }`. It is never empty.
@@ -288,20 +315,31 @@ impl<'a> Value<'a> {
             let table = self.table()?.only(keys::SECRET)?;
             let found = match (table.optional("env", Self::text)?, table.optional("file", Self::path)?) {
                 (Some(name), None) => std::env::var(&name).map_err(|_| {
-                    format!("needs the environment variable {}, which is not set; set it", name.escape_debug())
+                    format!(
+                        "needs the environment variable {}, which is not set; set it",
+                        name.escape_debug()
+                    )
                 }),
-                (None, Some(file)) => std::fs::read_to_string(&file)
-                    .map_err(|error| format!("needs the file {}, which cannot be read: {error}", file.display())),
+                (None, Some(file)) => std::fs::read_to_string(&file).map_err(|error| {
+                    format!("needs the file {}, which cannot be read: {error}", file.display())
+                }),
                 _ => Err(FORMS.into()),
             };
-            found.map_err(|why| self.error(why))?.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()
+            found
+                .map_err(|why| self.error(why))?
+                .trim_start_matches('\u{feff}')
+                .trim_end_matches(['\r', '\n'])
+                .into()
         } else {
             self.text().map_err(|_| self.error(FORMS))?
         };
         if secret.trim().is_empty() { Err(self.error("is empty; give it a value")) } else { Ok(secret) }
     }
 
-    pub fn parsed_secret<T, E: Display>(&self, parse: impl FnOnce(&str) -> std::result::Result<T, E>) -> Result<T> {
+    pub fn parsed_secret<T, E: Display>(
+        &self,
+        parse: impl FnOnce(&str) -> std::result::Result<T, E>,
+    ) -> Result<T> {
         parse(&self.secret()?).map_err(|why| self.error(why))
     }
 }

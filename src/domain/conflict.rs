@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::json::{Nulls, print};
 use super::policy::Adopter;
 use super::{
-    Context, Deadline, Hasher, Json, Named, Notice, Observation, Payload, Print, Refusal, State, Step, Time, named,
+    Context, Deadline, Hasher, Json, Named, Notice, Observation, Payload, Print, Refusal, State, Step, Time,
+    named,
 };
 
 /// Open conflicts in one record. Further ones are counted in a single `overflow` conflict.
@@ -197,7 +198,8 @@ impl Conflict {
             None => {
                 let fitting: Vec<_> = self.actions().iter().map(|action| action.name()).collect();
                 let (action, kind, fitting) = (decision.action(), self.kind, fitting.join(", "));
-                Err(Refusal::Invalid(format!("`{action}` does not fit this {kind} conflict; use {fitting}")).into())
+                Err(Refusal::Invalid(format!("`{action}` does not fit this {kind} conflict; use {fitting}"))
+                    .into())
             }
         }
     }
@@ -274,7 +276,8 @@ impl Conflicts {
             return &mut self.all[position];
         }
         // There is at most one of each of these, and the queue must never be without it.
-        let unique = matches!(kind, ConflictKind::Overflow | ConflictKind::Deadline | ConflictKind::UnknownRequest);
+        let unique =
+            matches!(kind, ConflictKind::Overflow | ConflictKind::Deadline | ConflictKind::UnknownRequest);
         if !unique && self.open().count() >= MAX_OPEN {
             return self.raise(ConflictKind::Overflow, Print::default(), incoming, cx);
         }

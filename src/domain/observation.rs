@@ -66,7 +66,13 @@ pub struct Observation {
 
 impl Observation {
     /// `at` is filled in when the observation meets its task.
-    pub fn new(via: Via, state: State, result: Option<Json>, error: Option<Json>, compare: &[Pointer]) -> Self {
+    pub fn new(
+        via: Via,
+        state: State,
+        result: Option<Json>,
+        error: Option<Json>,
+        compare: &[Pointer],
+    ) -> Self {
         let mut content = Hasher::default().part(state.name());
         for pointer in compare {
             if let Some(part) = result.as_ref().and_then(|result| pointer.find(result.raw())) {

@@ -37,7 +37,14 @@ impl Retry {
     /// When to try again after `made` failed attempts that began at `started`; `None` to give up.
     ///
     /// A wait that would pass the budget is cut to its end, unless the peer `asked` for it.
-    pub fn next(&self, made: u32, started: Time, now: Time, asked: Option<Duration>, jitter: f64) -> Option<Time> {
+    pub fn next(
+        &self,
+        made: u32,
+        started: Time,
+        now: Time,
+        asked: Option<Duration>,
+        jitter: f64,
+    ) -> Option<Time> {
         let end = started + self.budget;
         let earliest = now + asked.unwrap_or_default();
         let backoff = now + backoff(self.base, self.cap, made, jitter);

@@ -48,7 +48,8 @@ impl Field {
 
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = |place: &Vec<Pointer>| place.iter().map(|pointer| format!("`{pointer}`")).collect::<Vec<_>>();
+        let place =
+            |place: &Vec<Pointer>| place.iter().map(|pointer| format!("`{pointer}`")).collect::<Vec<_>>();
         f.write_str(&self.0.iter().map(|each| place(each).join(" with ")).collect::<Vec<_>>().join(" or "))
     }
 }
@@ -70,7 +71,10 @@ impl Statuses {
             let word = word?;
             match self.state(&word) {
                 Some(state) => return Ok((word, Some(state))),
-                None => unknown = Some((unknown.map_or(word.clone(), |(before, _)| format!("{before}, {word}")), None)),
+                None => {
+                    unknown =
+                        Some((unknown.map_or(word.clone(), |(before, _)| format!("{before}, {word}")), None))
+                }
             }
         }
         unknown.ok_or_else(|| format!("the status is missing: there is no {field}"))
@@ -82,7 +86,9 @@ pub fn glob(pattern: &str, text: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
-    inner.and_then(|inner| middle.split('*').try_fold(inner, |left, piece| Some(left.split_once(piece)?.1))).is_some()
+    inner
+        .and_then(|inner| middle.split('*').try_fold(inner, |left, piece| Some(left.split_once(piece)?.1)))
+        .is_some()
 }
 
 #[cfg(test)]

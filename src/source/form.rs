@@ -55,7 +55,8 @@ fn append(form: &mut form_urlencoded::Serializer<String>, name: &str, value: &Ra
         return;
     }
     let mut positions = 0_usize..;
-    let is_array = items(value, |item| append(form, &format!("{name}[{}]", positions.next().unwrap_or(0)), item));
+    let is_array =
+        items(value, |item| append(form, &format!("{name}[{}]", positions.next().unwrap_or(0)), item));
     if !is_array && !is_null(value) {
         form.append_pair(name, &scalar(value).unwrap_or_else(|| value.get().into()));
     }
@@ -74,7 +75,8 @@ mod tests {
 
     #[test]
     fn nested_params_get_brackets_and_keep_their_digits() {
-        let params = Json::parse(r#"{"n":9007199254740993,"m":{"k":"a&b"},"l":[true,1.50],"x":null}"#).unwrap();
+        let params =
+            Json::parse(r#"{"n":9007199254740993,"m":{"k":"a&b"},"l":[true,1.50],"x":null}"#).unwrap();
         assert_eq!(from_json(params.raw()), "n=9007199254740993&m%5Bk%5D=a%26b&l%5B0%5D=true&l%5B1%5D=1.50");
     }
 }

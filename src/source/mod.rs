@@ -1,11 +1,13 @@
 //! A provider, as its preset and the config describe it: how it signs, and how to read what it says.
 
+mod compose;
 mod field;
 pub mod form;
 pub mod presets;
 mod read;
 mod redact;
 pub mod signature;
+mod submit;
 mod url;
 
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use hyper::HeaderMap;
 use hyper::header::HeaderName;
 
 pub use self::url::{Filling, UrlTemplate};
+pub use compose::Draft;
 pub use field::{Field, Statuses, glob};
 pub use read::{Envelope, Event, Reading, Subject, TaskEvent};
 pub use redact::Redaction;
@@ -123,7 +126,10 @@ pub struct CallLimits {
 
 impl Source {
     pub fn shape(&self, kind: Option<&str>) -> &Shape {
-        self.kinds.iter().find(|known| Some(known.name.as_str()) == kind).map_or(&self.shape, |kind| &kind.shape)
+        self.kinds
+            .iter()
+            .find(|known| Some(known.name.as_str()) == kind)
+            .map_or(&self.shape, |kind| &kind.shape)
     }
 
     pub fn reports_owner(&self) -> bool {
@@ -143,13 +149,14 @@ impl Source {
             (None, [only]) => Some(only),
             (None, kinds) => task_id.and_then(|id| kinds.iter().find(|kind| kind.has_prefix_of(id))),
         };
+        let id_may_tell = task_id.is_none() && self.kinds.iter().all(|kind| !kind.id_prefixes.is_empty());
         let names = || self.kinds.iter().map(|kind| kind.name.as_str()).collect::<Vec<_>>().join(", ");
         match found {
             Some(kind) => Ok(Some(kind.name.clone())),
             None if self.kinds.is_empty() && given.is_some() => {
                 Err(Refusal::Invalid("`kind` must be left out: this source has no kinds".into()))
             }
-            None if given.is_some() || (!self.kinds.is_empty() && self.is_queried() && task_id.is_some()) => {
+            None if given.is_some() || (!self.kinds.is_empty() && self.is_queried() && !id_may_tell) => {
                 Err(Refusal::Invalid(format!("`kind` must be one of: {}", names())))
             }
             None => Ok(None),

@@ -1,6 +1,7 @@
 //! Turns a verified body, or the answer to a query, into what it says.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -77,18 +78,35 @@ impl Parsed<'_> {
 impl Source {
     /// Nothing of a body is parsed before its signature has been verified.
     pub fn receive(&self, message: Message, now: Time) -> Result<Reading, Unverified> {
-        let verified = self.scheme.verify(&self.keys, message, now, self.tolerance)?;
+        self.receive_within(message, now, self.tolerance)
+    }
+
+    pub fn receive_within(
+        &self,
+        message: Message,
+        now: Time,
+        tolerance: Duration,
+    ) -> Result<Reading, Unverified> {
+        let verified = self.scheme.verify(&self.keys, message, now, tolerance)?;
         let header_type = self.type_headers.iter().find_map(|name| message.headers.get(name)?.to_str().ok());
         let header_type = header_type.filter(|text| text.len() <= MAX_ID).map(String::from);
-        Ok(self.read(message.body, &Envelope { signed_id: verified.id, header_type }, Some(verified.key), None))
+        Ok(self.read(
+            message.body,
+            &Envelope { signed_id: verified.id, header_type },
+            Some(verified.key),
+            None,
+        ))
     }
 
     /// Reads a kept callback again, under today's config.
     pub fn replay(&self, stray: &Stray, body: &Json) -> Reading {
-        let envelope = Envelope { signed_id: stray.signed_id.clone(), header_type: stray.header_type.clone() };
+        let envelope =
+            Envelope { signed_id: stray.signed_id.clone(), header_type: stray.header_type.clone() };
         let bytes = match stray.form {
             StrayBody::Parsed => body.text().into(),
-            StrayBody::Raw | StrayBody::Sealed => STANDARD.decode(body.text().trim_matches('"')).unwrap_or_default(),
+            StrayBody::Raw | StrayBody::Sealed => {
+                STANDARD.decode(body.text().trim_matches('"')).unwrap_or_default()
+            }
         };
         self.read(&bytes, &envelope, None, Some(stray.sha256).filter(|_| stray.form == StrayBody::Parsed))
     }
@@ -115,7 +133,13 @@ impl Source {
         Observation { word: Some(word), ..Observation::new(via, state, result, error, compare) }
     }
 
-    fn read(&self, body: &[u8], envelope: &Envelope, key: Option<&Key>, known_hash: Option<[u8; 32]>) -> Reading {
+    pub(super) fn read(
+        &self,
+        body: &[u8],
+        envelope: &Envelope,
+        key: Option<&Key>,
+        known_hash: Option<[u8; 32]>,
+    ) -> Reading {
         let stray = |complaint, sha256, form, kept| Stray {
             source: self.name.clone(),
             task_id: None,
@@ -134,7 +158,12 @@ impl Source {
             Err(complaint) => {
                 let form = if self.redaction.is_empty() { StrayBody::Raw } else { StrayBody::Sealed };
                 let kept = Json::of(&STANDARD.encode(body));
-                return Reading::Unreadable(Box::new(stray(complaint, Sha256::digest(body).into(), form, kept)));
+                return Reading::Unreadable(Box::new(stray(
+                    complaint,
+                    Sha256::digest(body).into(),
+                    form,
+                    kept,
+                )));
             }
         };
         // A form can be reordered under the same signature, so its document is what is hashed.
@@ -151,7 +180,8 @@ impl Source {
         match self.event(&document, envelope, &hash, &stray) {
             Ok(mut event) => {
                 let event_type = event.event_type.as_deref().unwrap_or_default();
-                event.forward = self.forward.iter().any(|pattern| glob(pattern, event_type)).then(|| parsed.raw().into());
+                event.forward =
+                    self.forward.iter().any(|pattern| glob(pattern, event_type)).then(|| parsed.raw().into());
                 Reading::Event(Box::new(event))
             }
             Err(complaint) => {
@@ -167,7 +197,8 @@ impl Source {
         if self.body == BodyFormat::Json || start.starts_with(b"{") || start.starts_with(b"[") {
             return json::parse(body).map(Parsed::Verbatim).map_err(complaint);
         }
-        let fields = form::fields(start).ok_or(format!("the form has more than {} fields", form::MAX_FIELDS))?;
+        let fields =
+            form::fields(start).ok_or(format!("the form has more than {} fields", form::MAX_FIELDS))?;
         match fields.iter().find(|(name, _)| Some(name.as_ref()) == self.form_field.as_deref()) {
             Some((_, inner)) => Json::parse(inner.as_bytes()).map(Parsed::Made).map_err(complaint),
             None if start.contains(&b'=') => Ok(Parsed::Made(form::to_json(&fields))),
@@ -207,7 +238,8 @@ impl Source {
         let id = id.unwrap_or_else(|| format!("sha256:{}", hex::encode(&hash()[..16])));
         let owner = shape.owner.text(document)?;
 
-        let task_id = if kind.is_some() || self.kinds.is_empty() { shape.task_id.text(document)? } else { None };
+        let task_id =
+            if kind.is_some() || self.kinds.is_empty() { shape.task_id.text(document)? } else { None };
         let subject = match task_id {
             Some(task_id) => match self.task_event(task_id, kind, shape, document)? {
                 Ok(mut task) => {
@@ -215,9 +247,13 @@ impl Source {
                     task.observation.owner.clone_from(&owner);
                     Subject::Task(task)
                 }
-                Err((task_id, word)) => Subject::Unmapped(Stray { task_id: Some(task_id), ..stray(unmapped(&word)) }),
+                Err((task_id, word)) => {
+                    Subject::Unmapped(Stray { task_id: Some(task_id), ..stray(unmapped(&word)) })
+                }
             },
-            None if kind.is_some() || (self.task_required && self.kinds.is_empty() && signed_type.is_none()) => {
+            None if kind.is_some()
+                || (self.task_required && self.kinds.is_empty() && signed_type.is_none()) =>
+            {
                 return Err(format!("the task id is missing: there is no {}", shape.task_id));
             }
             None => Subject::NoTask,
@@ -237,7 +273,8 @@ impl Source {
         let (word, state) = shape.statuses.read(&shape.status, document)?;
         let Some(state) = state else { return Ok(Err((task_id, word))) };
         let kind = kind.map(|kind| kind.name.clone());
-        let (result, error) = (shape.result.value(document).map(Json::from), shape.error.value(document).map(Json::from));
+        let (result, error) =
+            (shape.result.value(document).map(Json::from), shape.error.value(document).map(Json::from));
         let observation = self.observation(Via::Callback, kind.as_deref(), (word, state), result, error);
         Ok(Ok(TaskEvent { task_id, kind, request_id: shape.request_id.text(document)?, observation }))
     }

@@ -38,7 +38,11 @@ impl Redaction {
 
     fn write(&self, value: &RawValue, paths: &[&[String]], out: &mut String) {
         let below = |step: &[u8]| -> Vec<&[String]> {
-            paths.iter().filter_map(|path| path.split_first().filter(|(first, _)| first.as_bytes() == step)).map(|(_, rest)| rest).collect()
+            paths
+                .iter()
+                .filter_map(|path| path.split_first().filter(|(first, _)| first.as_bytes() == step))
+                .map(|(_, rest)| rest)
+                .collect()
         };
         let separate = |out: &mut String| {
             if !out.ends_with(['{', '[']) {
@@ -51,7 +55,9 @@ impl Redaction {
             out.push('{');
             for (name, value) in members {
                 let paths = below(&name);
-                if !paths.iter().any(|rest| rest.is_empty()) && !self.names.iter().any(|own| own.as_bytes() == &*name) {
+                if !paths.iter().any(|rest| rest.is_empty())
+                    && !self.names.iter().any(|own| own.as_bytes() == &*name)
+                {
                     separate(out);
                     out.push_str(Json::of(&String::from_utf8_lossy(&name)).text());
                     out.push(':');
@@ -66,7 +72,11 @@ impl Redaction {
                 let paths = below(position.to_string().as_bytes());
                 separate(out);
                 // An item gives way to null, so that the others keep their places.
-                self.write(if paths.iter().any(|rest| rest.is_empty()) { RawValue::NULL } else { item }, &paths, out);
+                self.write(
+                    if paths.iter().any(|rest| rest.is_empty()) { RawValue::NULL } else { item },
+                    &paths,
+                    out,
+                );
                 position += 1;
             });
             out.push(']');

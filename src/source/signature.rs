@@ -51,11 +51,15 @@ impl Key {
         let bytes = match (form, secret.strip_prefix("whsec_")) {
             (KeyForm::Text, _) | (KeyForm::Whsec, None) => secret.into(),
             (KeyForm::Hex, _) => Encoding::Hex.decode(secret).ok_or("must be hexadecimal")?,
-            (KeyForm::Base64 | KeyForm::Whsec, rest) => {
-                Encoding::Base64.decode(rest.unwrap_or(secret)).ok_or("must be `whsec_` followed by base64")?
-            }
+            (KeyForm::Base64 | KeyForm::Whsec, rest) => Encoding::Base64
+                .decode(rest.unwrap_or(secret))
+                .ok_or("must be `whsec_` followed by base64")?,
         };
-        if bytes.is_empty() { Err("is empty") } else { Ok(Self { bytes: bytes.into(), secret: secret.into() }) }
+        if bytes.is_empty() {
+            Err("is empty")
+        } else {
+            Ok(Self { bytes: bytes.into(), secret: secret.into() })
+        }
     }
 
     /// The key that the same secret gives in another form.
@@ -78,7 +82,8 @@ impl Key {
     /// Compares in constant time, and hashes the message once however many signatures are offered.
     fn signed(&self, algorithm: Algorithm, message: &[&[u8]], offered: &[Vec<u8>]) -> bool {
         fn run<M: Mac + KeyInit + Clone>(key: &[u8], message: &[&[u8]], offered: &[Vec<u8>]) -> bool {
-            keyed::<M>(key, message).is_some_and(|mac| offered.iter().any(|one| mac.clone().verify_slice(one).is_ok()))
+            keyed::<M>(key, message)
+                .is_some_and(|mac| offered.iter().any(|one| mac.clone().verify_slice(one).is_ok()))
         }
         let key = self.bytes.expose_secret();
         match algorithm {
@@ -185,7 +190,9 @@ impl Scheme {
             let values = message.headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
             values.flat_map(|value| value.split(self.separator.as_deref().unwrap_or("\n"))).map(str::trim)
         };
-        let decode = |entry: &str| self.prefixes.iter().find_map(|prefix| self.encoding.decode(entry.strip_prefix(prefix)?));
+        let decode = |entry: &str| {
+            self.prefixes.iter().find_map(|prefix| self.encoding.decode(entry.strip_prefix(prefix)?))
+        };
         let offered: Vec<_> = entries().filter_map(decode).collect();
         if offered.is_empty() {
             return Err(Unverified::Malformed(name.to_string(), "signature"));
@@ -198,16 +205,20 @@ impl Scheme {
         let id = self.covers(&Piece::Id).then(|| header(message.headers, &self.id_headers)).transpose()?;
         let stamp = match self.covers(&Piece::Timestamp) {
             false => None,
-            true if self.timestamp_headers.is_empty() => {
-                Some((name, entries().find_map(|entry| entry.strip_prefix(&self.timestamp_prefix)).unwrap_or("")))
-            }
+            true if self.timestamp_headers.is_empty() => Some((
+                name,
+                entries().find_map(|entry| entry.strip_prefix(&self.timestamp_prefix)).unwrap_or(""),
+            )),
             true => Some(header(message.headers, &self.timestamp_headers)?),
         };
         let unreadable = |name: &HeaderName| Unverified::Malformed(name.to_string(), "timestamp");
-        let signed_at = stamp.map(|(name, text)| parse_timestamp(text).ok_or_else(|| unreadable(name))).transpose()?;
+        let signed_at =
+            stamp.map(|(name, text)| parse_timestamp(text).ok_or_else(|| unreadable(name))).transpose()?;
 
-        let text = assemble(pieces, id.map_or("", |id| id.1), stamp.map_or("", |stamp| stamp.1), message.body);
-        let key = keys.iter().find(|key| key.signed(self.algorithm, &text, &offered)).ok_or(Unverified::Wrong)?;
+        let text =
+            assemble(pieces, id.map_or("", |id| id.1), stamp.map_or("", |stamp| stamp.1), message.body);
+        let key =
+            keys.iter().find(|key| key.signed(self.algorithm, &text, &offered)).ok_or(Unverified::Wrong)?;
         if let Some(at) = signed_at {
             let (gap, direction) = if at < now { (now.since(at), "past") } else { (at.since(now), "future") };
             // Timestamps are cut to whole seconds, so a fraction is no ground for refusal.
@@ -219,14 +230,23 @@ impl Scheme {
     }
 
     /// The headers, and for Twilio's JSON the query, with which a provider would send `body`.
-    pub fn sign(&self, key: &Key, id: &str, now: Time, body: &[u8]) -> (Vec<(HeaderName, String)>, Option<String>) {
+    pub fn sign(
+        &self,
+        key: &Key,
+        id: &str,
+        now: Time,
+        body: &[u8],
+    ) -> (Vec<(HeaderName, String)>, Option<String>) {
         let stamp = (now.millis() / 1000).to_string();
         let (mut headers, mut entries, mut query) = (Vec::new(), Vec::new(), None);
         let mac = match &self.signed {
             Signed::Pieces(pieces) => key.mac(self.algorithm, &assemble(pieces, id, &stamp, body)),
             Signed::Twilio([url, _]) => {
-                query = body.starts_with(b"{").then(|| format!("bodySHA256={}", hex::encode(Sha256::digest(body))));
-                let fields = if query.is_some() { Vec::new() } else { form::fields(body).unwrap_or_default() };
+                query = body
+                    .starts_with(b"{")
+                    .then(|| format!("bodySHA256={}", hex::encode(Sha256::digest(body))));
+                let fields =
+                    if query.is_some() { Vec::new() } else { form::fields(body).unwrap_or_default() };
                 key.mac(self.algorithm, &twilio_text(url, query.as_deref(), &fields))
             }
         };
@@ -238,7 +258,11 @@ impl Scheme {
             Some(name) => headers.push((name.clone(), stamp)),
             None => entries.push(format!("{}{stamp}", self.timestamp_prefix)),
         }
-        entries.push(format!("{}{}", self.prefixes.first().map_or("", String::as_str), self.encoding.encode(&mac)));
+        entries.push(format!(
+            "{}{}",
+            self.prefixes.first().map_or("", String::as_str),
+            self.encoding.encode(&mac)
+        ));
         let value = entries.join(self.separator.as_deref().unwrap_or(""));
         headers.extend(self.headers.first().map(|name| (name.clone(), value)));
         (headers, query)
@@ -275,12 +299,20 @@ impl Piece {
             };
             pieces.extend([piece, Self::Text(text.into())]);
         }
-        if pieces.contains(&Self::Body) { Ok(pieces) } else { Err("must hold {body}, or anyone could change it") }
+        if pieces.contains(&Self::Body) {
+            Ok(pieces)
+        } else {
+            Err("must hold {body}, or anyone could change it")
+        }
     }
 }
 
-fn header<'a>(headers: &'a HeaderMap, names: &'a [HeaderName]) -> Result<(&'a HeaderName, &'a str), Unverified> {
-    let found = names.iter().find_map(|name| Some((name, headers.get(name).filter(|value| !value.is_empty())?)));
+fn header<'a>(
+    headers: &'a HeaderMap,
+    names: &'a [HeaderName],
+) -> Result<(&'a HeaderName, &'a str), Unverified> {
+    let found =
+        names.iter().find_map(|name| Some((name, headers.get(name).filter(|value| !value.is_empty())?)));
     let missing = || Unverified::Missing(names.first().map(HeaderName::to_string).unwrap_or_default());
     let (name, value) = found.ok_or_else(missing)?;
     let text = std::str::from_utf8(value.as_bytes());
@@ -303,7 +335,11 @@ fn parse_timestamp(text: &str) -> Option<Time> {
     Some(Time::from_millis(if number < 100_000_000_000 { number * 1000 } else { number }))
 }
 
-fn twilio_text<'a>(url: &'a str, query: Option<&'a str>, fields: &'a [(Cow<str>, Cow<str>)]) -> Vec<&'a [u8]> {
+fn twilio_text<'a>(
+    url: &'a str,
+    query: Option<&'a str>,
+    fields: &'a [(Cow<str>, Cow<str>)],
+) -> Vec<&'a [u8]> {
     let query = query.into_iter().flat_map(|query| ["?", query]);
     let fields = fields.iter().flat_map(|(name, value)| [name.as_ref(), value.as_ref()]);
     [url].into_iter().chain(query).chain(fields).map(str::as_bytes).collect()
@@ -319,12 +355,16 @@ fn verify_twilio<'a>(
     let query = message.query.filter(|query| !query.is_empty());
     let hash = form_urlencoded::parse(query.unwrap_or("").as_bytes()).find(|(name, _)| name == "bodySHA256");
     let fields = match hash {
-        Some((_, hash)) if hash.eq_ignore_ascii_case(&hex::encode(Sha256::digest(message.body))) => Vec::new(),
+        Some((_, hash)) if hash.eq_ignore_ascii_case(&hex::encode(Sha256::digest(message.body))) => {
+            Vec::new()
+        }
         Some(_) => return Err(Unverified::Wrong),
         None => form::fields(message.body).ok_or(Unverified::Wrong)?,
     };
     // The header that names the algorithm is unsigned; the signature's length tells as much.
-    let algorithm = if offered.iter().any(|one| one.len() == 32) { Algorithm::Sha256 } else { Algorithm::Sha1 };
-    let signs = |key: &&Key| urls.iter().any(|url| key.signed(algorithm, &twilio_text(url, query, &fields), offered));
+    let algorithm =
+        if offered.iter().any(|one| one.len() == 32) { Algorithm::Sha256 } else { Algorithm::Sha1 };
+    let signs =
+        |key: &&Key| urls.iter().any(|url| key.signed(algorithm, &twilio_text(url, query, &fields), offered));
     Ok(Verified { key: keys.iter().find(signs).ok_or(Unverified::Wrong)?, id: None })
 }

@@ -50,7 +50,8 @@ impl UrlTemplate {
         } else if authority.contains('@') {
             return Err("must hold no user or password; put them in a header");
         }
-        let origin = url::Url::parse(&origin).or(Err("has no valid host and port"))?.origin().ascii_serialization();
+        let origin =
+            url::Url::parse(&origin).or(Err("has no valid host and port"))?.origin().ascii_serialization();
 
         let mut runs = rest.split('{');
         let (mut pieces, mut tail) = (Vec::new(), runs.next().unwrap_or_default().to_owned());
@@ -71,6 +72,12 @@ impl UrlTemplate {
         !self.pieces.is_empty()
     }
 
+    /// The fixed values in its query, any of which may be a credential.
+    pub fn query_values(&self) -> impl Iterator<Item = &str> {
+        let texts = self.pieces.iter().map(|(text, _)| text).chain([&self.tail]);
+        texts.flat_map(|text| text.split(['?', '&'])).filter_map(|pair| Some(pair.split_once('=')?.1))
+    }
+
     /// Fails with the reason why the URL must not be called.
     pub fn fill(&self, with: Filling) -> Result<Uri, String> {
         self.assemble(|placeholder| match placeholder {
@@ -86,13 +93,15 @@ impl UrlTemplate {
         let mut rest = String::new();
         for (text, placeholder) in &self.pieces {
             let value = value_of(placeholder).filter(|value| !value.is_empty());
-            let value = value.ok_or_else(|| format!("the URL needs {}, and there is none", placeholder.describe()))?;
+            let value = value
+                .ok_or_else(|| format!("the URL needs {}, and there is none", placeholder.describe()))?;
             rest.push_str(text);
             rest.extend(utf8_percent_encode(&value, ESCAPED));
         }
         rest.push_str(&self.tail);
         // Servers fold these segments even when they are encoded.
-        if rest.split('?').next().unwrap_or_default().split('/').any(|segment| matches!(segment, "." | "..")) {
+        if rest.split('?').next().unwrap_or_default().split('/').any(|segment| matches!(segment, "." | ".."))
+        {
             return Err("a value would make `.` or `..` a segment of the URL's path".into());
         }
         format!("{}{rest}", self.origin).parse().or(Err("the values make no valid URL".into()))
@@ -101,7 +110,8 @@ impl UrlTemplate {
 
 impl Placeholder {
     fn parse(name: &str) -> Result<Self, &'static str> {
-        const KNOWN: &str = "may hold only {taskId}, {taskId.N}, {requestId}, {owner} and {metadata.KEY} in braces";
+        const KNOWN: &str =
+            "may hold only {taskId}, {taskId.N}, {requestId}, {owner} and {metadata.KEY} in braces";
         Ok(match (name, name.split_once('.')) {
             ("taskId", _) => Self::TaskId,
             ("requestId", _) => Self::RequestId,

@@ -43,7 +43,9 @@ impl Embedded {
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| unfit(&error))?;
         let lock = File::create(folder.join("lock")).map_err(|error| unfit(&error))?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => unfit(&"it is in use by another process; several instances need Redis"),
+            TryLockError::WouldBlock => {
+                unfit(&"it is in use by another process; several instances need Redis")
+            }
             TryLockError::Error(error) => unfit(&error),
         })?;
 
@@ -233,7 +235,9 @@ fn commit(database: &Database, token: Token, txns: &[Txn]) -> Result<Vec<bool>, 
         }
         for (key, value) in &txn.writes {
             match value {
-                Some(value) => records.insert(key.bytes().as_slice(), [&token[..], value].concat().as_slice())?,
+                Some(value) => {
+                    records.insert(key.bytes().as_slice(), [&token[..], value].concat().as_slice())?
+                }
                 None => records.remove(key.bytes().as_slice())?,
             };
         }
@@ -243,7 +247,11 @@ fn commit(database: &Database, token: Token, txns: &[Txn]) -> Result<Vec<bool>, 
                 Vacant(slot) => slot.insert(write.open_table(IndexTable::new(&table_name(index)))?),
             };
             let entry = entry.bytes();
-            if *add { table.insert(entry.as_slice(), ())? } else { table.remove(entry.as_slice())? };
+            if *add {
+                table.insert(entry.as_slice(), ())?
+            } else {
+                table.remove(entry.as_slice())?
+            };
         }
     }
     drop((records, indexes));

@@ -26,7 +26,9 @@ impl Format {
 
     /// Refuses a store that was laid out in another way.
     pub fn admit(&self, found: &[u8]) -> Result<(), StoreError> {
-        let version = serde_json::from_slice::<serde_json::Value>(found).ok().and_then(|found| found["format"].as_u64());
+        let version = serde_json::from_slice::<serde_json::Value>(found)
+            .ok()
+            .and_then(|found| found["format"].as_u64());
         let why = match (version, serde_json::from_slice::<Self>(found)) {
             (Some(version), _) if version > VERSION.into() => format!(
                 "the store has format {version}, which is newer than this settlehook's format {VERSION}; \
@@ -39,7 +41,9 @@ impl Format {
                 found.text(),
                 self.text()
             ),
-            (_, Err(_)) => "the store's format record is not settlehook's; choose another `prefix` or `path`".into(),
+            (_, Err(_)) => {
+                "the store's format record is not settlehook's; choose another `prefix` or `path`".into()
+            }
         };
         Err(StoreError::Unfit(why))
     }

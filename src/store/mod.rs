@@ -14,9 +14,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use serde::Serialize;
 
-pub use self::redis::{RedisSettings, Topology};
+pub use self::redis::RedisSettings;
 pub use format::VERSION as FORMAT_VERSION;
-pub use key::{Entry, Home, Key};
+pub use key::{Entry, Key};
 
 use crate::domain::{Time, named};
 

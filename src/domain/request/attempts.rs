@@ -100,7 +100,10 @@ impl Request {
             (Some(status), _) => self.give_up(&format!("the provider answered {status}"), answer.body, cx),
             (None, Some(submitting)) if submitting.keyed || !self.round.doubtful => {
                 let Round { made, started, .. } = self.round;
-                self.retry_at(submitting.retry.next(made, started, cx.now, answer.retry_after, cx.jitter), cx);
+                self.retry_at(
+                    submitting.retry.next(made, started, cx.now, answer.retry_after, cx.jitter),
+                    cx,
+                );
             }
             (None, _) => self.give_up("an attempt may have arrived, and cannot be repeated safely", None, cx),
         }
@@ -117,9 +120,12 @@ impl Request {
                 let why = "the task may exist, and the provider takes no idempotency key to tell";
                 return Err(Refusal::NotRetryable(why).into());
             }
-            RequestState::Accepted => return Err(Refusal::NotRetryable("the request already has its task").into()),
+            RequestState::Accepted => {
+                return Err(Refusal::NotRetryable("the request already has its task").into());
+            }
         }
-        self.round = Round { started: cx.now, due: Some(cx.now), doubtful: self.round.doubtful, ..Round::default() };
+        self.round =
+            Round { started: cx.now, due: Some(cx.now), doubtful: self.round.doubtful, ..Round::default() };
         self.error = None;
         self.move_to(RequestState::Submitting, cx);
         Ok(())
@@ -139,7 +145,9 @@ impl Request {
         match next {
             _ if self.round.stopped => self.give_up("the client ended the attempts", None, cx),
             Some(_) => self.round.due = next,
-            None if self.round.doubtful => self.give_up("the attempts ran out without a clear answer", None, cx),
+            None if self.round.doubtful => {
+                self.give_up("the attempts ran out without a clear answer", None, cx)
+            }
             None => self.give_up("no attempt got a connection", None, cx),
         }
     }
@@ -166,7 +174,8 @@ impl Request {
     }
 
     fn schedule_lookup(&mut self, cx: &Context) {
-        let deadline = self.registration.deadline.unwrap_or(cx.policy.rules(self.registration.kind.as_deref()).deadline);
+        let deadline =
+            self.registration.deadline.unwrap_or(cx.policy.rules(self.registration.kind.as_deref()).deadline);
         let end = deadline.starting(self.round.started).unwrap_or(Time::MAX);
         let next = match self.round.lookups {
             0 => cx.now,

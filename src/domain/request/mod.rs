@@ -16,8 +16,8 @@ use super::conflict::{Choice, Resolution};
 use super::json::{Nulls, Pointer, members, print};
 use super::task::Registration;
 use super::{
-    Attempt, ConflictKind, Conflicts, Context, Decision, Hasher, Json, Notice, Observation, Payload, Print, Refusal,
-    Step, Time, Topic, named,
+    Attempt, ConflictKind, Conflicts, Context, Decision, Hasher, Json, Notice, Observation, Payload, Print,
+    Refusal, Step, Time, Topic, named,
 };
 
 /// How long whoever made a claim has to finish it before a worker does.
@@ -176,12 +176,19 @@ impl Request {
     }
 
     /// Names the request's task. The first id wins.
-    pub fn claim(&mut self, task_id: &str, event: Option<&Observation>, why: Resolution, cx: &mut Context) -> Claimed {
+    pub fn claim(
+        &mut self,
+        task_id: &str,
+        event: Option<&Observation>,
+        why: Resolution,
+        cx: &mut Context,
+    ) -> Claimed {
         match (&self.task_id, &self.claim) {
             (Some(known), _) if known == task_id => Claimed::Nothing,
             (_, Some(claim)) if claim.task_id == task_id => Claimed::Pending,
             (None, None) if self.state != RequestState::Rejected => {
-                self.claim = Some(Claim { task_id: task_id.into(), due: cx.now + CLAIM_WAIT, resolution: why });
+                self.claim =
+                    Some(Claim { task_id: task_id.into(), due: cx.now + CLAIM_WAIT, resolution: why });
                 Claimed::Pending
             }
             _ => Claimed::Mismatch(self.raise_mismatch(task_id, event, cx)),
@@ -214,11 +221,16 @@ impl Request {
             return Ok(());
         }
         let resolution = decision.resolution(cx.now);
-        let busy = |what: &str| Err(Refusal::Invalid(format!("{what}; look at the request again shortly")).into());
+        let busy =
+            |what: &str| Err(Refusal::Invalid(format!("{what}; look at the request again shortly")).into());
         match (&decision.choice, &self.claim) {
             (Choice::Bind(task_id), Some(claim)) if claim.task_id == *task_id => {}
-            (Choice::Bind(_) | Choice::Reject, Some(_)) => return busy("the request is being bound to a task"),
-            (Choice::Reject, None) if self.state == RequestState::Submitting => return busy("it is being retried"),
+            (Choice::Bind(_) | Choice::Reject, Some(_)) => {
+                return busy("the request is being bound to a task");
+            }
+            (Choice::Reject, None) if self.state == RequestState::Submitting => {
+                return busy("it is being retried");
+            }
             (Choice::Bind(task_id), None) => _ = self.claim(task_id, None, resolution, cx),
             (Choice::Reject, None) => {
                 self.close_unknown(resolution);

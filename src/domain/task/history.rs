@@ -40,7 +40,9 @@ impl History {
     /// Whether `entry` is a query that says what the last entry said.
     pub(super) fn repeats(&self, entry: &Entry) -> bool {
         let gist = |entry: &Entry| (entry.via, entry.state, entry.outcome);
-        entry.via == Via::Query && !entry.decisive && self.0.last().is_some_and(|last| gist(last) == gist(entry))
+        entry.via == Via::Query
+            && !entry.decisive
+            && self.0.last().is_some_and(|last| gist(last) == gist(entry))
     }
 
     /// Routine entries give way first, then conflicts, then corrections; never the first settlement.
@@ -49,7 +51,11 @@ impl History {
         let routine = self.0.iter().filter(|entry| !entry.decisive).count();
         if routine > MAX_ROUTINE || self.0.len() > MAX_HISTORY {
             let worth = |entry: &Entry| {
-                (entry.decisive, entry.outcome != Outcome::Conflict && entry.decisive, entry.outcome == Outcome::Applied)
+                (
+                    entry.decisive,
+                    entry.outcome != Outcome::Conflict && entry.decisive,
+                    entry.outcome == Outcome::Applied,
+                )
             };
             if let Some(least) = (0..self.0.len()).min_by_key(|&position| worth(&self.0[position])) {
                 self.0.remove(least);

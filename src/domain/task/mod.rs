@@ -22,8 +22,8 @@ pub use register::Registration;
 use super::policy::Rules;
 use super::rules::{Verdict, judge};
 use super::{
-    ConflictKind, Conflicts, Context, Deadline, Notice, Observation, Payload, Print, State, Step, Time, Topic, Via,
-    conflict::Resolution,
+    ConflictKind, Conflicts, Context, Deadline, Notice, Observation, Payload, Print, State, Step, Time,
+    Topic, Via, conflict::Resolution,
 };
 
 /// Event identities kept in the task. Further ones are stored as marks beside it.
@@ -138,9 +138,9 @@ impl Task {
         self.holder.as_ref().map(|holder| holder.client.as_str())
     }
 
-    /// Settled, and no longer waiting for its result.
-    pub fn is_announced(&self) -> bool {
-        self.settlement.as_ref().is_some_and(|settlement| settlement.announce_by.is_none())
+    /// Nothing has happened to it yet, so there is nothing to store.
+    pub fn is_blank(&self) -> bool {
+        self.holder.is_none() && self.shrink_at.is_none()
     }
 
     /// The outcome comes first, so that it is the last to be shelved.
@@ -186,7 +186,8 @@ impl Task {
         let mut answered = Vec::new();
         for conflict in self.conflicts.open().filter(|conflict| conflict.kind.is_mismatch()) {
             if let Some(incoming) = &conflict.incoming
-                && let Verdict::Agree | Verdict::Stale = judge(self.outcome(), incoming, self.rules(cx), cx.shelf)?
+                && let Verdict::Agree | Verdict::Stale =
+                    judge(self.outcome(), incoming, self.rules(cx), cx.shelf)?
             {
                 answered.push(conflict.id);
             }

@@ -33,14 +33,22 @@ impl Task {
     }
 
     /// Takes a callback. `marked` says that a mark of its identity exists.
-    pub fn hear(&mut self, mut event: Observation, kind: Option<&str>, marked: bool, cx: &mut Context) -> Step<Heard> {
+    pub fn hear(
+        &mut self,
+        mut event: Observation,
+        kind: Option<&str>,
+        marked: bool,
+        cx: &mut Context,
+    ) -> Step<Heard> {
         event.at = cx.now;
         let adopter = cx.policy.adopter.as_ref().filter(|_| cx.policy.unknown_task == UnknownTask::Adopt);
         let owner = match (&self.holder, cx.policy.unknown_task) {
             (Some(holder), _) => holder.owner.as_ref(),
             (None, UnknownTask::Ignore) => return Ok(Heard::Taken(self.receipt(Outcome::Ignored, None))),
             (None, UnknownTask::Reject) => return Ok(Heard::UnknownTask),
-            (None, UnknownTask::Adopt | UnknownTask::Park) => adopter.and_then(|adopter| adopter.owner.as_ref()),
+            (None, UnknownTask::Adopt | UnknownTask::Park) => {
+                adopter.and_then(|adopter| adopter.owner.as_ref())
+            }
         };
         if owner.is_some() && owner != event.owner.as_ref() {
             return Ok(Heard::NotOwner(self.raise_ownership(&event, cx)));
@@ -148,13 +156,20 @@ impl Task {
         self.conflicts.find_mut(|conflict| match &conflict.resolution {
             Some(resolution) => resolution.ruled_out.contains(&content),
             None => {
-                matches!(verdict, Verdict::Contradict(_)) && conflict.kind.is_mismatch() && conflict.subject == content
+                matches!(verdict, Verdict::Contradict(_))
+                    && conflict.kind.is_mismatch()
+                    && conflict.subject == content
             }
         })
     }
 
     /// Gives the conflict, and whether it is new.
-    fn raise_mismatch(&mut self, kind: ConflictKind, incoming: &Observation, cx: &mut Context) -> (Print, bool) {
+    fn raise_mismatch(
+        &mut self,
+        kind: ConflictKind,
+        incoming: &Observation,
+        cx: &mut Context,
+    ) -> (Print, bool) {
         let (revision, can_ask) = (self.revision(), self.rules(cx).polling.is_some());
         let conflict = self.conflicts.raise(kind, incoming.content, Some(incoming), cx);
         let (id, new) = (conflict.id, conflict.seen == 1);
@@ -178,7 +193,8 @@ impl Task {
         self.touch(cx);
         let terminal = event.state.is_terminal();
         let rival = self.parked.iter().position(|Parked { observation: held, .. }| {
-            held.owner == event.owner && if terminal { held.content == event.content } else { !held.state.is_terminal() }
+            held.owner == event.owner
+                && if terminal { held.content == event.content } else { !held.state.is_terminal() }
         });
         if let Some(position) = rival {
             let held = &mut self.parked[position].observation;
@@ -190,10 +206,12 @@ impl Task {
             self.parked.remove(position);
         }
         if self.parked.len() >= MAX_PARKED {
-            let overflow = self.conflicts.raise(ConflictKind::Overflow, Print::default(), Some(&event), cx).id;
+            let overflow =
+                self.conflicts.raise(ConflictKind::Overflow, Print::default(), Some(&event), cx).id;
             return self.receipt(Outcome::Conflict, Some(overflow));
         }
-        self.parked.push(Parked { observation: event, flag_at: terminal.then(|| cx.now + cx.policy.park_for) });
+        self.parked
+            .push(Parked { observation: event, flag_at: terminal.then(|| cx.now + cx.policy.park_for) });
         self.receipt(Outcome::Parked, None)
     }
 }

@@ -104,11 +104,13 @@ impl Task {
         if self.settlement.is_some() && streak >= MAX_INQUIRIES {
             self.conflicts.open_mut().for_each(|conflict| conflict.inquiry = Inquiry::None);
         }
-        let urgent = self.watch.overdue || self.conflicts.open().any(|conflict| conflict.inquiry == Inquiry::Wanted);
+        let urgent =
+            self.watch.overdue || self.conflicts.open().any(|conflict| conflict.inquiry == Inquiry::Wanted);
         let gap = |Polling { interval, max_interval, .. }| match self.settlement {
             _ if urgent => Duration::ZERO,
             Some(_) => backoff(INQUIRY_GAP.0, INQUIRY_GAP.1, streak, cx.jitter),
-            None => backoff(interval, max_interval, streak.saturating_add(1), cx.jitter).max(interval.min(max_interval)),
+            None => backoff(interval, max_interval, streak.saturating_add(1), cx.jitter)
+                .max(interval.min(max_interval)),
         };
         let polling = self.rules(cx).polling.filter(|_| self.wants_query());
         self.watch.query_at = polling.map(|polling| cx.now + gap(polling));
@@ -142,7 +144,10 @@ impl Task {
         let conflict = self.conflicts.get(id)?;
         let (Some(confirmed), Some(incoming)) = (self.outcome(), &conflict.incoming) else { return Ok(()) };
         let backs = |side| agree(side, answer, self.rules(cx), cx.shelf);
-        if !conflict.is_open() || conflict.revision != self.revision() || backs(confirmed)? == backs(incoming)? {
+        if !conflict.is_open()
+            || conflict.revision != self.revision()
+            || backs(confirmed)? == backs(incoming)?
+        {
             return Ok(());
         }
         let (why, lost, winner) = if backs(confirmed)? {

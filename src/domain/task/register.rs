@@ -41,7 +41,9 @@ impl Task {
     /// Registers the task that a request led to. `false` if it is another client's or request's.
     pub fn bind(&mut self, registration: &Registration, cx: &mut Context) -> Step<bool> {
         let Some(holder) = &mut self.holder else { return self.register(registration, cx) };
-        let clash = |ours: &Option<String>, theirs: &Option<String>| ours.is_some() && theirs.is_some() && ours != theirs;
+        let clash = |ours: &Option<String>, theirs: &Option<String>| {
+            ours.is_some() && theirs.is_some() && ours != theirs
+        };
         if holder.client != registration.client
             || clash(&holder.request_id, &registration.request_id)
             || clash(&holder.owner, &registration.owner)
@@ -67,7 +69,8 @@ impl Task {
     pub(super) fn adopt(&mut self, adopter: &Adopter, cx: &mut Context) -> Step<()> {
         let Adopter { client, owner } = adopter.clone();
         let standing = Standing::Adopted;
-        self.holder = Some(Holder { client, owner, request_id: None, metadata: None, deadline: None, standing });
+        self.holder =
+            Some(Holder { client, owner, request_id: None, metadata: None, deadline: None, standing });
         self.created_at = cx.now;
         self.start_watching(Deadline::Never, cx);
         self.unpark(cx)
@@ -88,7 +91,8 @@ impl Task {
 
     fn enrol(&mut self, registration: &Registration, cx: &mut Context) -> Step<()> {
         let Registration { client, owner, request_id, kind, metadata, deadline } = registration.clone();
-        self.holder = Some(Holder { client, owner, request_id, metadata, deadline, standing: Standing::Registered });
+        self.holder =
+            Some(Holder { client, owner, request_id, metadata, deadline, standing: Standing::Registered });
         self.kind = kind.or(self.kind.take());
         if self.settlement.is_none() {
             self.start_watching(deadline.unwrap_or(self.rules(cx).deadline), cx);
@@ -113,7 +117,11 @@ impl Task {
     /// The API names of the fields in which a repeated registration departs from the first.
     fn differing(&self, holder: &Holder, again: &Registration, cx: &Context) -> Step<Vec<String>> {
         let mut checks = vec![
-            ("owner", holder.owner != again.owner && (holder.owner.is_some() || holder.standing != Standing::Adopted)),
+            (
+                "owner",
+                holder.owner != again.owner
+                    && (holder.owner.is_some() || holder.standing != Standing::Adopted),
+            ),
             ("kind", self.kind.is_some() && again.kind.is_some() && self.kind != again.kind),
         ];
         if holder.standing == Standing::Registered {

@@ -26,7 +26,8 @@ impl Task {
         let former = ruling.as_ref().and(self.outcome()).map(|outcome| outcome.content);
         let winner = ruling.as_ref().map(|ruling| ruling.content);
         let mut resolution = decision.resolution(cx.now);
-        resolution.ruled_out = former.into_iter().chain(contradiction).filter(|lost| Some(*lost) != winner).collect();
+        resolution.ruled_out =
+            former.into_iter().chain(contradiction).filter(|lost| Some(*lost) != winner).collect();
         self.close(id, resolution);
         self.touch(cx);
 
@@ -40,10 +41,16 @@ impl Task {
     }
 
     /// Settles or corrects a task without a conflict. The same decision again changes nothing.
-    pub fn set(&mut self, verbatim: &Verbatim, decision: &Decision, cx: &mut Context) -> Step<()> {
+    pub fn set(&mut self, decision: &Decision, cx: &mut Context) -> Step<()> {
+        let Choice::Set(verbatim) = &decision.choice else {
+            return Err(Refusal::Invalid("only `set` works without a conflict".into()).into());
+        };
         let ruling = self.dictated(verbatim, cx)?;
         let just_before = decision.revision.is_none_or(|seen| seen.checked_add(1) == Some(self.revision()));
-        if just_before && self.outcome().is_some_and(|now| now.via == Via::Operator) && self.has(&ruling, cx)? {
+        if just_before
+            && self.outcome().is_some_and(|now| now.via == Via::Operator)
+            && self.has(&ruling, cx)?
+        {
             return Ok(());
         }
         self.check_revision(decision)?;
@@ -71,19 +78,26 @@ impl Task {
         if !state.is_terminal() {
             return Err(Refusal::Invalid("`state` must be succeeded, failed or canceled".into()).into());
         }
-        Ok(Observation { at: cx.now, ..Observation::new(Via::Operator, state, result, error, &self.rules(cx).compare) })
+        Ok(Observation {
+            at: cx.now,
+            ..Observation::new(Via::Operator, state, result, error, &self.rules(cx).compare)
+        })
     }
 
     /// A foreign callback creates no task under `adopt`; a ruling on its conflict does.
     fn adopt_for_ruling(&mut self, cx: &mut Context) -> Step<()> {
-        let nobody = || Refusal::Invalid("the task is not registered, and its source names no `client`".into());
+        let nobody =
+            || Refusal::Invalid("the task is not registered, and its source names no `client`".into());
         self.adopt(cx.policy.adopter.as_ref().ok_or_else(nobody)?, cx)
     }
 
     /// Whether the task's outcome is exactly `ruling`.
     fn has(&self, ruling: &Observation, cx: &Context) -> Step<bool> {
-        let Some(outcome) = self.outcome().filter(|outcome| outcome.state == ruling.state) else { return Ok(false) };
-        Ok(cx.shelf.equal(&outcome.result, &ruling.result)? && cx.shelf.equal(&outcome.error, &ruling.error)?)
+        let Some(outcome) = self.outcome().filter(|outcome| outcome.state == ruling.state) else {
+            return Ok(false);
+        };
+        Ok(cx.shelf.equal(&outcome.result, &ruling.result)?
+            && cx.shelf.equal(&outcome.error, &ruling.error)?)
     }
 
     fn impose(&mut self, ruling: Observation, decision: &Decision, cx: &mut Context) -> Step<()> {

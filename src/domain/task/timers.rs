@@ -43,7 +43,11 @@ impl Task {
 
     /// The soonest that the task can be forgotten, as far as is known `now`.
     pub fn forgotten_no_sooner_than(&self, cx: &Context) -> Time {
-        if self.settlement.is_some() && self.expiry().is_some() { self.forget_at } else { cx.now + cx.policy.remember }
+        if self.settlement.is_some() && self.expiry().is_some() {
+            self.forget_at
+        } else {
+            cx.now + cx.policy.remember
+        }
     }
 
     /// `None` while something needs the task.
@@ -52,7 +56,8 @@ impl Task {
             Some(settlement) => settlement.announce_by.is_some(),
             None => self.holder.as_ref().is_some_and(|holder| holder.standing == Standing::Registered),
         };
-        let needed = awaited || self.conflicts.any_open() || self.parked.iter().any(|parked| parked.flag_at.is_some());
+        let needed =
+            awaited || self.conflicts.any_open() || self.parked.iter().any(|parked| parked.flag_at.is_some());
         (!needed).then(|| self.shrink_at.unwrap_or(self.forget_at))
     }
 
@@ -88,7 +93,10 @@ impl Task {
             ..holder
         });
         let settlement = settlement.map(|Settlement { outcome, revision, .. }| {
-            let bare = Observation { at: outcome.at, ..Observation::new(outcome.via, outcome.state, None, None, &[]) };
+            let bare = Observation {
+                at: outcome.at,
+                ..Observation::new(outcome.via, outcome.state, None, None, &[])
+            };
             Settlement { outcome: bare, revision, announce_by: None, expired: true }
         });
         *self = Self { source, id, kind, holder, settlement, created_at, forget_at, ..Self::default() };

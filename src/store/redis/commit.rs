@@ -52,7 +52,8 @@ impl Redis {
             }
             self.send(shard, &pipeline, true).await
         };
-        let forgotten = |reply: &Value| matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT");
+        let forgotten =
+            |reply: &Value| matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT");
         let mut replies = send(true).await?;
         if replies.iter().any(forgotten) {
             // A call that did land knows its own token, so sending all of them again is safe.
@@ -61,7 +62,9 @@ impl Redis {
         if wanted > 0 {
             let holding: u32 = parse(replies.pop().unwrap_or(Value::Nil))?;
             if holding < wanted {
-                return Err(StoreError::Unavailable(format!("only {holding} of {wanted} replicas hold the commit")));
+                return Err(StoreError::Unavailable(format!(
+                    "only {holding} of {wanted} replicas hold the commit"
+                )));
             }
         }
         Ok(replies)

@@ -25,14 +25,19 @@ pub async fn inspect(link: &mut Link, settings: &RedisSettings) -> Result<Durabi
             )));
         }
         if let Some(version) = field("redis_version").filter(|version| is_before_7(version)) {
-            return Err(StoreError::Unfit(format!("Redis {version} is too old; use Redis 7 or later, or Valkey")));
+            return Err(StoreError::Unfit(format!(
+                "Redis {version} is too old; use Redis 7 or later, or Valkey"
+            )));
         }
         if field("cluster_enabled").as_deref() == Some("1") && node.is_none() {
-            return Err(StoreError::Unfit("this Redis is part of a Cluster; use a redis+cluster:// URL".into()));
+            return Err(StoreError::Unfit(
+                "this Redis is part of a Cluster; use a redis+cluster:// URL".into(),
+            ));
         }
         let config = link.ask(&node, cmd("CONFIG").arg("GET").arg("appendfsync")).await;
         let config = config.ok().and_then(|reply| from_redis_value::<HashMap<String, String>>(reply).ok());
-        findings.push(grade(field("aof_enabled"), config.and_then(|mut config| config.remove("appendfsync"))));
+        findings
+            .push(grade(field("aof_enabled"), config.and_then(|mut config| config.remove("appendfsync"))));
     }
     let (durability, detail) = findings.into_iter().max().unwrap_or_else(|| grade(None, None));
     let kind = match settings.topology {
@@ -59,9 +64,13 @@ fn grade(aof: Option<String>, fsync: Option<String>) -> (DurabilityLevel, String
         (Some(_), Some("always")) => (Synced, "Redis has `appendfsync always`".into()),
         (Some(_), Some(fsync)) => (
             Weak,
-            format!("Redis has `appendfsync {fsync}`, so a crash can lose the latest events; set `appendfsync always`"),
+            format!(
+                "Redis has `appendfsync {fsync}`, so a crash can lose the latest events; set `appendfsync always`"
+            ),
         ),
-        (Some(_), None) => (Unknown, "Redis does not tell its `appendfsync`; make sure that it is `always`".into()),
+        (Some(_), None) => {
+            (Unknown, "Redis does not tell its `appendfsync`; make sure that it is `always`".into())
+        }
         (None, _) => (
             Unknown,
             "Redis refuses INFO; make sure of `appendfsync always` and `maxmemory-policy noeviction`".into(),

@@ -8,8 +8,8 @@ use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo, Pipeline,
-    RedisConnectionInfo, RedisError, RedisResult, TlsCertificates, Value, cmd, from_redis_value,
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo,
+    Pipeline, RedisConnectionInfo, RedisError, RedisResult, TlsCertificates, Value, cmd, from_redis_value,
 };
 
 use super::settings::{Address, RedisSettings, Topology};
@@ -21,7 +21,11 @@ pub const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub enum Link {
     /// `WAIT` holds up everything behind it, so reads have a connection of their own.
-    Single { reads: MultiplexedConnection, writes: MultiplexedConnection, primary: Option<Address> },
+    Single {
+        reads: MultiplexedConnection,
+        writes: MultiplexedConnection,
+        primary: Option<Address>,
+    },
     Cluster(ClusterConnection),
 }
 
@@ -59,7 +63,8 @@ impl Link {
     pub async fn primaries(&mut self) -> RedisResult<Vec<Option<Address>>> {
         let Self::Cluster(cluster) = self else { return Ok(vec![None]) };
         let any = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
-        let ranges: Vec<Vec<Value>> = from_redis_value(cluster.route_command(cmd("CLUSTER").arg("SLOTS").clone(), any).await?)?;
+        let ranges: Vec<Vec<Value>> =
+            from_redis_value(cluster.route_command(cmd("CLUSTER").arg("SLOTS").clone(), any).await?)?;
         let mut primaries = Vec::new();
         for range in ranges {
             if let Some(Value::Array(node)) = range.get(2)
@@ -121,7 +126,8 @@ async fn ask_sentinels(settings: &RedisSettings) -> RedisResult<Address> {
 }
 
 async fn connect_cluster(nodes: &[Address], settings: &RedisSettings) -> RedisResult<ClusterConnection> {
-    let nodes: RedisResult<Vec<_>> = nodes.iter().map(|node| info(tcp(node, settings), login(settings))).collect();
+    let nodes: RedisResult<Vec<_>> =
+        nodes.iter().map(|node| info(tcp(node, settings), login(settings))).collect();
     // The client resends on its own, which is safe because a commit knows its own token.
     let mut builder = ClusterClientBuilder::new(nodes?)
         .retries(6)

@@ -108,22 +108,32 @@ impl Redis {
             self.query::<Vec<Vec<u8>>>(shard, command)
         });
         let members = try_join_all(ranges).await?;
-        let mut entries: Vec<_> = members.iter().flatten().filter_map(|member| Entry::from_bytes(member)).collect();
+        let mut entries: Vec<_> =
+            members.iter().flatten().filter_map(|member| Entry::from_bytes(member)).collect();
         entries.sort_unstable();
         entries.truncate(limit);
         Ok(entries)
     }
 
     pub async fn count(&self, index: &str) -> Result<u64, StoreError> {
-        let counts = self.shards.iter().map(|shard| self.query::<u64>(shard, cmd("ZCARD").arg(shard.index(index)).clone()));
+        let counts = self
+            .shards
+            .iter()
+            .map(|shard| self.query::<u64>(shard, cmd("ZCARD").arg(shard.index(index)).clone()));
         Ok(try_join_all(counts).await?.into_iter().sum())
     }
 
     pub async fn scan(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
         let mut link = Link::clone(&*self.link().await?);
-        let Some(node) = link.primaries().await?.into_iter().nth(from.node) else { return Ok((Vec::new(), None)) };
+        let Some(node) = link.primaries().await?.into_iter().nth(from.node) else {
+            return Ok((Vec::new(), None));
+        };
         let mut scan = cmd("SCAN");
-        scan.arg(from.cursor).arg("MATCH").arg(format!("{}:{{*}}:r:*", self.settings.prefix)).arg("COUNT").arg(256);
+        scan.arg(from.cursor)
+            .arg("MATCH")
+            .arg(format!("{}:{{*}}:r:*", self.settings.prefix))
+            .arg("COUNT")
+            .arg(256);
         let (cursor, names): (u64, Vec<Vec<u8>>) = parse(link.ask(&node, &scan).await?)?;
         let next = Scan { node: from.node + usize::from(cursor == 0), cursor, after: None };
         Ok((names.iter().filter_map(|name| Shard::key_of(name)).collect(), Some(next)))
@@ -134,7 +144,8 @@ impl Redis {
         if link.is_superseded(&self.settings).await {
             self.disconnect(&link);
         }
-        self.clock.store(Arc::new((server_time(self.query(&self.shards[0], cmd("TIME")).await?), Instant::now())));
+        self.clock
+            .store(Arc::new((server_time(self.query(&self.shards[0], cmd("TIME")).await?), Instant::now())));
         // An empty intake is refused by a server that is full or read-only, and writes nothing.
         let empty = Txn { intake: true, ..Txn::default() };
         self.commit([u8::MAX; 8], vec![empty]).await.into_iter().try_for_each(|landed| landed.map(drop))
@@ -161,15 +172,23 @@ impl Redis {
 
     /// Gives up on a single server after an I/O error, a timeout or a sign of its demotion.
     /// The Cluster client finds its own way.
-    async fn send(&self, shard: &Shard, pipeline: &Pipeline, writing: bool) -> Result<Vec<Value>, StoreError> {
+    async fn send(
+        &self,
+        shard: &Shard,
+        pipeline: &Pipeline,
+        writing: bool,
+    ) -> Result<Vec<Value>, StoreError> {
         let link = self.link().await?;
         let mut own = Link::clone(&link);
-        let replies = match tokio::time::timeout(REPLY_TIMEOUT, own.send(pipeline, shard.route(), writing)).await {
-            Ok(replies) => replies.map_err(StoreError::from),
-            Err(_) => Err(StoreError::Unavailable("Redis did not answer in time".into())),
-        };
+        let replies =
+            match tokio::time::timeout(REPLY_TIMEOUT, own.send(pipeline, shard.route(), writing)).await {
+                Ok(replies) => replies.map_err(StoreError::from),
+                Err(_) => Err(StoreError::Unavailable("Redis did not answer in time".into())),
+            };
         let demoted = |reply: &Value| matches!(reply, Value::ServerError(error) if matches!(error.code(), "READONLY" | "UNBLOCKED"));
-        if matches!(own, Link::Single { .. }) && replies.as_ref().map_or(true, |replies| replies.iter().any(demoted)) {
+        if matches!(own, Link::Single { .. })
+            && replies.as_ref().map_or(true, |replies| replies.iter().any(demoted))
+        {
             self.disconnect(&link);
         }
         replies
@@ -191,7 +210,8 @@ impl Redis {
             return Err(error.clone());
         }
         let late = StoreError::Unavailable("Redis did not answer in time".into());
-        let link = tokio::time::timeout(2 * REPLY_TIMEOUT, self.connect()).await.unwrap_or(Err(late)).map(Arc::new);
+        let link =
+            tokio::time::timeout(2 * REPLY_TIMEOUT, self.connect()).await.unwrap_or(Err(late)).map(Arc::new);
         *failure = link.as_ref().err().map(|error| (Instant::now(), error.clone()));
         self.link.store(link.as_ref().ok().cloned());
         link
@@ -208,7 +228,8 @@ impl Redis {
         let (time, mut found): (_, Option<Vec<u8>>) = parse(Value::Array(replies))?;
         self.clock.store(Arc::new((server_time(time), Instant::now())));
         if found.is_none() {
-            let replies = link.send(redis::pipe().set_nx(&name, format.text()).get(&name), shard.route(), true).await?;
+            let replies =
+                link.send(redis::pipe().set_nx(&name, format.text()).get(&name), shard.route(), true).await?;
             (_, found) = parse::<(Value, _)>(Value::Array(replies))?;
         }
         format.admit(&found.unwrap_or_default())?;
@@ -222,5 +243,6 @@ fn server_time((seconds, micros): (u64, u64)) -> Time {
 
 /// The parser's own message is left out, because it quotes the reply.
 fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
-    from_redis_value(reply.extract_error()?).map_err(|_| StoreError::Unavailable("Redis gave an unexpected reply".into()))
+    from_redis_value(reply.extract_error()?)
+        .map_err(|_| StoreError::Unavailable("Redis gave an unexpected reply".into()))
 }

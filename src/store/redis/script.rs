@@ -87,7 +87,11 @@ impl Call<'_> {
         let key_count = guards().count() + set_count + deletes().count() + indexes.len();
         let size: usize = sets().map(|(_, value)| value.len()).sum();
         let mut command = Cmd::with_capacity(key_count * 4, size + key_count * 160);
-        if cached { command.arg("EVALSHA").arg(&script.sha1) } else { command.arg("EVAL").arg(&script.text) };
+        if cached {
+            command.arg("EVALSHA").arg(&script.sha1)
+        } else {
+            command.arg("EVAL").arg(&script.text)
+        };
 
         command.arg(key_count);
         for key in guards().map(|(key, _)| key).chain(sets().map(|(key, _)| key)) {
@@ -98,7 +102,12 @@ impl Call<'_> {
         indexes.keys().for_each(|index| _ = command.arg(self.shard.index(index)));
 
         let expected: Vec<u8> = guards().flat_map(|(_, token)| token.unwrap_or_default()).collect();
-        command.arg(&self.token[..]).arg(expected).arg(set_count).arg(deletes().count()).arg(u8::from(self.fence));
+        command
+            .arg(&self.token[..])
+            .arg(expected)
+            .arg(set_count)
+            .arg(deletes().count())
+            .arg(u8::from(self.fence));
         sets().for_each(|(_, value)| _ = command.arg([&self.token[..], value].concat()));
         command.arg(self.fence.then_some(&self.token[..]));
         for [adds, removes] in indexes.values() {

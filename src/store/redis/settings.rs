@@ -38,10 +38,12 @@ impl std::fmt::Debug for RedisSettings {
 impl RedisSettings {
     /// An error quotes nothing of the URL, which may hold a password.
     pub fn parse(url: &str) -> Result<Self, &'static str> {
-        const SCHEMES: &str = "must begin with redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://";
+        const SCHEMES: &str =
+            "must begin with redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://";
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (scheme, rest) = url.trim().split_once("://").ok_or(SCHEMES)?;
-        let (credentials, rest) = rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
+        let (credentials, rest) =
+            rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
         let (username, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let (mut username, mut password) = (decode(username), decode(password));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -50,7 +52,9 @@ impl RedisSettings {
         let scheme = scheme.to_ascii_lowercase();
         let (topology, database) = match scheme.as_str() {
             "unix" | "redis+unix" if !rest.is_empty() => (Topology::Unix(decode(rest).into()), ""),
-            "redis" | "rediss" if hosts.contains(',') => return Err("names several hosts; use redis+cluster://"),
+            "redis" | "rediss" if hosts.contains(',') => {
+                return Err("names several hosts; use redis+cluster://");
+            }
             "redis" | "rediss" => (Topology::Tcp(address(hosts, 6379)?), path),
             "redis+sentinel" | "rediss+sentinel" => {
                 let (name, database) = path.split_once('/').unwrap_or((path, ""));
@@ -59,8 +63,12 @@ impl RedisSettings {
                 }
                 (Topology::Sentinel { sentinels: addresses(hosts, 26379)?, name: decode(name) }, database)
             }
-            "redis+cluster" | "rediss+cluster" if path.is_empty() => (Topology::Cluster(addresses(hosts, 6379)?), ""),
-            "redis+cluster" | "rediss+cluster" => return Err("must have no path: a Cluster has one database"),
+            "redis+cluster" | "rediss+cluster" if path.is_empty() => {
+                (Topology::Cluster(addresses(hosts, 6379)?), "")
+            }
+            "redis+cluster" | "rediss+cluster" => {
+                return Err("must have no path: a Cluster has one database");
+            }
             _ => return Err(SCHEMES),
         };
         let mut database = database.to_owned();
@@ -77,7 +85,11 @@ impl RedisSettings {
             tls: scheme.starts_with("rediss"),
             username: Some(username).filter(|name| !name.is_empty()),
             password: Some(password).filter(|password| !password.is_empty()),
-            database: if database.is_empty() { 0 } else { database.parse().or(Err("has a database that is no number"))? },
+            database: if database.is_empty() {
+                0
+            } else {
+                database.parse().or(Err("has a database that is no number"))?
+            },
             sentinel_password: None,
             ca: None,
             prefix: "settlehook".into(),
@@ -120,7 +132,15 @@ mod tests {
 
     #[test]
     fn malformed_urls_are_refused() {
-        for url in ["localhost", "http://a", "redis://", "redis://a:x", "redis://a,b", "redis+sentinel://a", "unix://"] {
+        for url in [
+            "localhost",
+            "http://a",
+            "redis://",
+            "redis://a:x",
+            "redis://a,b",
+            "redis+sentinel://a",
+            "unix://",
+        ] {
             assert!(RedisSettings::parse(url).is_err(), "{url}");
         }
     }

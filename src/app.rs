@@ -1,0 +1,102 @@
+//! One instance: the engine, its routers and its workers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use axum::Router;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+use crate::engine::Engine;
+use crate::http::{self, Admission, Service};
+use crate::store::StoreError;
+use crate::workers;
+
+/// A receiver on one store. Cloning it gives another handle to the same one.
+#[derive(Clone)]
+pub struct Settlehook(Arc<Service>);
+
+/// Why a [`Settlehook`] cannot start, go on or be reloaded. The message names the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl fmt::Debug for Settlehook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Settlehook").field(&self.0.engine.config()).finish()
+    }
+}
+
+impl Settlehook {
+    /// Opens the store. A Redis that is not up yet is no error: requests get 503 until it is.
+    ///
+    /// No port is bound, so the config's `[server]` table plays no part.
+    pub async fn open(config: Config) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Service { engine: Engine::start(config).await?, admission: Admission::default() })))
+    }
+
+    /// `POST /hooks/{source}`: the only route that providers need to reach.
+    pub fn ingress_router(&self) -> Router {
+        http::ingress(self.0.clone())
+    }
+
+    /// `/v1`, `/admin`, `/console`, `/metrics` and `/openapi.json`. Keep it off the public internet.
+    ///
+    /// The console's links need it to be merged at the root, and not nested.
+    pub fn api_router(&self) -> Router {
+        http::api(self.0.clone())
+    }
+
+    /// `/healthz` and `/readyz`. The latter passes only while the workers run.
+    pub fn health_router(&self) -> Router {
+        http::health(self.0.clone())
+    }
+
+    /// Delivers, polls, submits and expires until `shutdown` completes, and then drains.
+    ///
+    /// Call it once. It fails early if the store is unfit, such as a Redis that may evict keys.
+    pub async fn run_workers(&self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        let stop = &self.0.engine.hub().draining;
+        let mut running = std::pin::pin!(workers::run(self.0.engine.clone(), stop.clone()));
+        let _stop_if_dropped = stop.clone().drop_guard();
+        tokio::select! {
+            ended = &mut running => return Ok(ended?),
+            () = shutdown => stop.cancel(),
+        }
+        Ok(running.await?)
+    }
+
+    /// Swaps in new secrets, tokens, clients and sources, without dropping a request.
+    ///
+    /// A config that names another store or other ports is refused, and the old one stays.
+    pub fn reload(&self, config: Config) -> Result<(), Error> {
+        let current = self.0.engine.config();
+        if (&config.store, config.ingress, config.api) != (&current.store, current.ingress, current.api) {
+            return Err(Error("`[store]` and `[server]` can change only with a restart".into()));
+        }
+        self.0.engine.hub().reload(config);
+        Ok(())
+    }
+
+    /// Serves both ports and runs the workers, as the binary does.
+    pub(crate) async fn serve(
+        &self,
+        [ingress, api]: [TcpListener; 2],
+        stop: CancellationToken,
+    ) -> Result<(), Error> {
+        let [ingress_router, api_router] = http::ports(&self.0);
+        let workers = async {
+            let _stop_serving = stop.clone().drop_guard();
+            self.run_workers(stop.cancelled()).await
+        };
+        let serve = |listener, router| http::server::serve(listener, router, stop.clone());
+        tokio::join!(workers, serve(ingress, ingress_router), serve(api, api_router)).0
+    }
+}

@@ -1,0 +1,150 @@
+//! A small client for the API.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper::{HeaderMap, Method};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::Page;
+use super::show::Fields;
+use crate::Config;
+use crate::cli::output::{json, note, plain, say};
+use crate::cli::{Failure, Outcome, local_url};
+use crate::domain::Json;
+use crate::outbound::{Call, HttpClient};
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// The API's address; by default the config's
+    #[arg(long, global = true, env = "SETTLEHOOK_URL")]
+    url: Option<String>,
+    /// An operator's token; by default the config's first
+    #[arg(long, global = true, env = "SETTLEHOOK_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub struct Api {
+    http: HttpClient,
+    url: String,
+    headers: HeaderMap,
+    json: bool,
+}
+
+pub fn segment(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+impl Connection {
+    pub fn open(self, config: &Path) -> Outcome<Api> {
+        let (url, token) = match (self.url, self.token) {
+            (Some(url), Some(token)) => (url, token),
+            (None, Some(token)) if !config.exists() => ("http://127.0.0.1:8081".into(), token),
+            (url, token) => {
+                let (address, own) = Config::load_admin(config, token.is_none())?;
+                let nobody = || Failure::Usage("the config has no operator; add one, or pass --token".into());
+                let token = token.or(own.map(|own| own.expose().into())).ok_or_else(nobody)?;
+                (url.unwrap_or_else(|| local_url(address)), token)
+            }
+        };
+        Ok(Api { json: self.json, ..Api::new(&url, &token)? })
+    }
+}
+
+impl Api {
+    pub fn new(url: &str, token: &str) -> Outcome<Self> {
+        let bearer = format!("Bearer {}", token.trim())
+            .parse()
+            .map_err(|_| Failure::Usage("the token is not one line of text".into()))?;
+        let headers = HeaderMap::from_iter([
+            (AUTHORIZATION, bearer),
+            (CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        ]);
+        let scheme = if url.contains("://") { "" } else { "http://" };
+        Ok(Self {
+            http: HttpClient::default(),
+            url: format!("{scheme}{}", url.trim_end_matches('/')),
+            headers,
+            json: false,
+        })
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Option<Json>) -> Outcome<Fields> {
+        let url =
+            format!("{}{path}", self.url).parse().map_err(|_| Failure::Usage("--url is not a URL".into()))?;
+        let (headers, body) =
+            (self.headers.clone(), body.map(|body| body.text().to_owned()).unwrap_or_default().into());
+        let call = Call {
+            method,
+            url,
+            headers,
+            body,
+            timeout: Duration::from_secs(300),
+            max_body: 1 << 30,
+            fresh: false,
+        };
+        let reply = self.http.send(call).await;
+        let (Some(status), Some(body)) = (reply.status, &reply.body) else {
+            let why = reply.cause.unwrap_or_else(|| reply.end.to_string());
+            return Err(Failure::Unavailable(format!(
+                "no answer from {} ({why}); is `settlehook serve` running?",
+                self.url
+            )));
+        };
+        let foreign = |_| {
+            Failure::Unavailable(format!("{} answered {status}, but not as settlehook's API does", self.url))
+        };
+        let answer = Fields(serde_json::from_slice(body).map_err(foreign)?);
+        let problem = || format!("{} ({status} {})", answer.text("/detail"), answer.text("/code"));
+        match status {
+            200..300 => Ok(answer),
+            500.. => Err(Failure::Unavailable(problem())),
+            _ => Err(Failure::Refused(problem())),
+        }
+    }
+
+    pub(super) fn print(&self, answer: &Fields, for_people: impl FnOnce(&Fields)) {
+        if self.json { say(json(answer.0.text())) } else { for_people(answer) }
+    }
+
+    pub(super) async fn show(&self, path: &str, for_people: fn(&Fields)) -> Outcome {
+        self.print(&self.call(Method::GET, path, None).await?, for_people);
+        Ok(())
+    }
+
+    /// Follows short pages until `limit` items are there.
+    pub(super) async fn list(
+        &self,
+        path: &str,
+        query: &[(&str, Option<String>)],
+        page: Page,
+        for_people: fn(&[Fields]),
+    ) -> Outcome {
+        let (limit, mut cursor, mut items) = (usize::from(page.limit), page.cursor, Vec::new());
+        loop {
+            let paging = [("limit", Some((limit - items.len()).to_string())), ("cursor", cursor)];
+            let given = query.iter().chain(&paging).filter_map(|(name, value)| Some((name, value.as_ref()?)));
+            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+            let found = self.call(Method::GET, &format!("{path}?{query}"), None).await?;
+            items.extend(found.list("/items"));
+            cursor = Some(found.text("/next")).filter(|next| !next.is_empty());
+            if cursor.is_none() || items.len() >= limit {
+                break;
+            }
+        }
+        self.print(&Fields::page(items, cursor.as_deref(), Vec::new()), |page| {
+            let items = page.list("/items");
+            if items.is_empty() {
+                say("None.")
+            } else {
+                for_people(&items)
+            }
+            cursor.iter().for_each(|cursor| note(format!("There are more: add --cursor {}", plain(cursor))));
+        });
+        Ok(())
+    }
+}

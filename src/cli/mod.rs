@@ -1,0 +1,212 @@
+//! The command line.
+
+mod admin;
+mod demo;
+mod maintain;
+mod output;
+mod send;
+mod serve;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::{say, table};
+use crate::config::ConfigError;
+use crate::source::presets::PRESETS;
+use crate::store::StoreError;
+
+const EXIT_CODES: &str = "\
+Examples:
+  settlehook demo           See what it does, with nothing set up
+  settlehook serve --init   Write a config, and serve
+  settlehook status         Ask a running server how it is doing
+
+Exit codes:
+  0  done
+  1  refused, not found, or a check failed
+  2  a mistake in the command or the config
+  3  the server or the store is unavailable; trying again is safe";
+
+/// Receives providers' callbacks, and tells your application once how each task ended.
+#[derive(Parser)]
+#[command(name = "settlehook", version, after_help = EXIT_CODES)]
+struct Cli {
+    /// The config file
+    #[arg(
+        long,
+        short,
+        global = true,
+        env = "SETTLEHOOK_CONFIG",
+        default_value = "settlehook.toml",
+        value_name = "FILE"
+    )]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a commented config with fresh secrets; never overwrites one
+    Init,
+    /// Receive callbacks and serve the API
+    Serve(serve::Args),
+    /// Play six situations against a real server on a temporary store
+    Demo(demo::Args),
+    /// Check the config and the store, without a running server
+    Check(maintain::CheckArgs),
+    /// List the providers that have a preset, or print one
+    Presets {
+        /// The preset to print
+        name: Option<String>,
+    },
+    /// Sign and post a callback, as a configured source would
+    Send(send::Args),
+    /// Show what settlehook makes of a captured callback, or why its signature fails
+    Verify(verify::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
+    /// Write everything in the store to a file; stop all instances first
+    Export(maintain::ExportArgs),
+    /// Fill an empty store from an export; stop all instances first
+    Import(maintain::ImportArgs),
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example:\n  settlehook completions bash > ~/.local/share/bash-completion/completions/settlehook"
+    )]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Why a command ends with other than 0.
+enum Failure {
+    Refused(String),
+    Usage(String),
+    Unavailable(String),
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(_) => Self::Unavailable(error.to_string()),
+            StoreError::Unfit(why) => Self::Refused(why),
+        }
+    }
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
+/// Runs the command that the process was started with. It is the binary's, and no part of the library's API.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::Unavailable(format!("cannot start: {error}")));
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        runtime.shutdown_timeout(std::time::Duration::from_secs(3));
+        outcome
+    });
+    let (code, message) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Refused(message)) => (1, message),
+        Err(Failure::Usage(message)) => (2, message),
+        Err(Failure::Unavailable(message)) => (3, message),
+    };
+    output::note(format!("error: {}", output::plain(&message)));
+    code.into()
+}
+
+async fn run(Cli { config, command }: Cli) -> Outcome {
+    match command {
+        Command::Init => serve::init(&config),
+        Command::Serve(args) => serve::run(&config, args).await,
+        Command::Demo(args) => demo::run(args).await,
+        Command::Check(args) => maintain::check(&config, args).await,
+        Command::Presets { name } => presets(name),
+        Command::Send(args) => send::run(&config, args).await,
+        Command::Verify(args) => verify::run(&config, args),
+        Command::Admin(command) => admin::run(&config, command).await,
+        Command::Export(args) => maintain::export(&config, args).await,
+        Command::Import(args) => maintain::import(&config, args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "settlehook", &mut script);
+            say(String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    }
+}
+
+fn presets(name: Option<String>) -> Outcome {
+    match name.map(|name| PRESETS.iter().find(|preset| preset.name == name)) {
+        None => table(
+            ["PRESET", "FOR"],
+            PRESETS.iter().map(|preset| [preset.name.into(), preset.summary().into()]),
+        ),
+        Some(Some(preset)) => say(preset.text.trim_end()),
+        Some(None) => {
+            return Err(Failure::Usage("there is no such preset; `settlehook presets` lists them".into()));
+        }
+    }
+    Ok(())
+}
+
+/// The bytes of a file, or of stdin for `-`.
+fn read_input(file: &std::path::Path) -> Outcome<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = match file.as_os_str() == "-" {
+        true => std::io::Read::read_to_end(&mut std::io::stdin(), &mut bytes).map(|_| bytes),
+        false => std::fs::read(file),
+    };
+    read.map_err(|error| Failure::Usage(format!("cannot read {}: {error}", file.display())))
+}
+
+/// The URL at which a listener on `address` is reached from this machine.
+fn local_url(mut address: std::net::SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    format!("http://{address}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn describe(command: &clap::Command, path: &str, lines: &mut Vec<String>) {
+        for arg in command.get_arguments() {
+            let name = arg.get_long().map_or(format!("<{}>", arg.get_id()), |long| format!("--{long}"));
+            let extras = arg.get_short().map(|short| format!(" -{short}")).into_iter();
+            let extras: String =
+                extras.chain(arg.get_env().map(|env| format!(" ${}", env.display()))).collect();
+            lines.push(format!("{path} {name}{extras}"));
+        }
+        for inner in command.get_subcommands() {
+            lines.push(format!("{path} {}", inner.get_name()));
+            describe(inner, &format!("{path} {}", inner.get_name()), lines);
+        }
+    }
+
+    /// A line may be added to the snapshot, but never taken from it.
+    #[test]
+    fn commands_and_flags_stay() {
+        Cli::command().debug_assert();
+        let mut lines = Vec::new();
+        describe(&Cli::command(), "settlehook", &mut lines);
+        insta::assert_snapshot!(lines.join("\n"));
+    }
+}

@@ -1,0 +1,63 @@
+//! Writing to a terminal. Text from outside passes through [`plain`] or [`json`] first.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use comfy_table::Table;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::telemetry::clip;
+
+/// A line on stdout. A reader that has gone away is no error.
+pub fn say(line: impl Display) {
+    _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// A line on stderr.
+pub fn note(line: impl Display) {
+    _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// Characters that a terminal acts on, or that reorder the text around them.
+fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn plain(text: &str) -> String {
+    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// The same JSON value, on one line. Raw line breaks and tabs can only be spacing in JSON.
+pub fn json(text: &str) -> String {
+    let one = |c: char| match c {
+        '\n' | '\r' | '\t' => " ".into(),
+        c if is_active(c) => format!("\\u{:04x}", u32::from(c)),
+        c => c.to_string(),
+    };
+    text.chars().map(one).collect()
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut table = Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&clip(&cell, 100)))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    say(table.trim_fmt());
+}
+
+/// Names and values. An empty value is left out.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) {
+    for (name, value) in facts.into_iter().filter(|(_, value)| !value.is_empty()) {
+        say(format!("{name:<14} {}", plain(&clip(&value, 2000))));
+    }
+}
+
+/// Counts on stderr, if that is a terminal.
+pub fn progress(what: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {human_pos} {msg} ({elapsed})");
+    let bar =
+        ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+    bar.with_message(what).with_finish(indicatif::ProgressFinish::AndClear)
+}

@@ -1,0 +1,152 @@
+//! `init` and `serve`.
+
+use std::fs::OpenOptions;
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+use tracing::{error, info};
+
+use super::output::say;
+use super::{Failure, Outcome, local_url};
+use crate::config::EXAMPLE;
+use crate::http::server::MAX_CONNECTIONS;
+use crate::source::signature::Encoding;
+use crate::telemetry::{LogFormat, Logs};
+use crate::{Config, Settlehook};
+
+/// The same number on Linux, macOS and the BSDs.
+const SIGXFSZ: i32 = 25;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  settlehook serve --init\n\nSIGHUP reloads the config. SIGTERM drains, and exits with 0."
+)]
+pub struct Args {
+    /// Write a config first, if there is none
+    #[arg(long)]
+    init: bool,
+    #[arg(long, env = "SETTLEHOOK_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: LogFormat,
+    /// `warn` leaves out the line for each callback and delivery
+    #[arg(long, env = "SETTLEHOOK_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+}
+
+pub fn init(file: &Path) -> Outcome {
+    if !write_config(file)? {
+        return Err(Failure::Refused(format!("{} exists already, and was left as it is", file.display())));
+    }
+    say("Start the server with `settlehook serve`.");
+    Ok(())
+}
+
+pub fn random_secret(encoding: Encoding) -> Outcome<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Failure::Unavailable(format!("no random numbers: {error}")))?;
+    Ok(encoding.encode(&bytes))
+}
+
+/// `false` if the file exists.
+fn write_config(file: &Path) -> Outcome<bool> {
+    let mut text = EXAMPLE.replace("REPLACE+NOTIFY+SECRET000", &random_secret(Encoding::Base64)?);
+    for marker in ["REPLACE-OPERATOR-TOKEN", "REPLACE-CLIENT-TOKEN", "REPLACE-SOURCE-SECRET"] {
+        text = text.replace(marker, &random_secret(Encoding::Hex)?);
+    }
+    let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(file);
+    match created.and_then(|mut new| new.write_all(text.as_bytes()).and_then(|()| new.sync_all())) {
+        Ok(()) => say(format!("Wrote {}, with fresh secrets, readable by you only.", file.display())),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+        Err(error) => return Err(Failure::Refused(format!("cannot write {}: {error}", file.display()))),
+    }
+    Ok(true)
+}
+
+pub async fn run(file: &Path, args: Args) -> Outcome {
+    if args.init {
+        write_config(file)?;
+    }
+    let config = Config::load(file)?;
+    let _logs = Logs::start(args.log_format, args.log_level);
+    _ = rlimit::increase_nofile_limit(4 * MAX_CONNECTIONS as u64);
+    // With a handler, a file-size limit is an error to answer 503 for, and not the end of the process.
+    let kinds = [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+        SignalKind::from_raw(SIGXFSZ),
+    ];
+    let [Ok(mut terminate), Ok(mut interrupt), Ok(mut hangup), Ok(_)] = kinds.map(signal) else {
+        return Err(Failure::Unavailable("cannot listen for signals".into()));
+    };
+
+    let (addresses, source) = ([config.ingress, config.api], config.sources.keys().next().cloned());
+    let settlehook = Settlehook::open(config).await?;
+    let ([ingress, api], listeners) = listen(addresses)?;
+    say(format!("Listening: ingress on {ingress}, API on {api}"));
+    if args.init {
+        say(next_steps(file, &api, source.as_deref().unwrap_or("SOURCE")));
+    }
+
+    let stop = CancellationToken::new();
+    let mut serving = std::pin::pin!(settlehook.serve(listeners, stop.clone()));
+    loop {
+        tokio::select! {
+            served = &mut serving => return Ok(served?),
+            _ = hangup.recv() => reload(&settlehook, file),
+            () = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
+                info!("draining");
+                stop.cancel();
+            }
+        }
+    }
+}
+
+/// Binds both ports, and gives their URLs.
+pub fn listen([ingress, api]: [SocketAddr; 2]) -> Outcome<([String; 2], [TcpListener; 2])> {
+    let bind = |address: SocketAddr| -> io::Result<_> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        Ok((local_url(socket.local_addr()?), socket.listen(MAX_CONNECTIONS as u32)?))
+    };
+    let named = |key, address| {
+        bind(address).map_err(|error| {
+            Failure::Refused(format!("cannot listen on {address}: {error}; change `server.{key}`"))
+        })
+    };
+    let (ingress, api) = (named("ingress", ingress)?, named("api", api)?);
+    Ok(([ingress.0, api.0], [ingress.1, api.1]))
+}
+
+fn reload(settlehook: &Settlehook, file: &Path) {
+    let config = Config::load(file).map_err(|error| error.to_string());
+    match config.and_then(|config| settlehook.reload(config).map_err(|error| error.to_string())) {
+        Ok(()) => info!("the config was reloaded"),
+        Err(why) => error!("the config was not reloaded, and the old one stays: {why}"),
+    }
+}
+
+fn next_steps(file: &Path, api: &str, source: &str) -> String {
+    let flag = if file == Path::new("settlehook.toml") {
+        String::new()
+    } else {
+        format!(" --config {}", file.display())
+    };
+    format!(
+        "
+Try it from another terminal. The tokens are in {file}.
+  Register a task    curl -X PUT {api}/v1/tasks/{source}/T-1 -H \"Authorization: Bearer $CLIENT_TOKEN\"
+  Send its callback  settlehook send {source} --task T-1 --status succeeded --repeat 3{flag}
+  Look at it         settlehook tasks show {source} T-1{flag}
+  Open the console   {api}/console
+",
+        file = file.display()
+    )
+}

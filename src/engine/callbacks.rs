@@ -1,0 +1,145 @@
+//! Taking in a verified callback.
+
+use std::sync::Arc;
+
+use super::announce::News;
+use super::record::{Record, stray_key, task_key};
+use super::tx::{Held, Tx};
+use super::view::{Ack, EventView};
+use super::{Engine, Mode, Result, ids};
+use crate::domain::task::{Heard, Receipt};
+use crate::domain::{Hasher, Mark, Outcome, Print, Recipient, Step, Stray, Task, Topic};
+use crate::source::{Event, Subject, TaskEvent};
+use crate::store::Key;
+
+/// How a readable callback ends.
+pub enum Reception {
+    Taken(Ack),
+    /// Holds the id of the `ownership` conflict.
+    NotOwner(String),
+    UnknownTask,
+}
+
+impl Engine {
+    pub async fn receive(&self, source: &str, event: Arc<Event>) -> Result<Reception> {
+        let mismatch = match &event.subject {
+            Subject::Task(task) => self.bind_by_callback(source, task).await?,
+            Subject::NoTask if event.forward.is_none() => return Ok(taken(&event, Outcome::Ignored, None)),
+            _ => None,
+        };
+        let key = match &event.subject {
+            Subject::Task(task) => task_key(source, &task.task_id),
+            Subject::Unmapped(stray) => stray_key(stray),
+            Subject::NoTask => forward_key(source, &event),
+        };
+        let (source, shared) = (source.to_owned(), event.clone());
+        let reception = self.run(Mode::Intake, key, move |tx| match &shared.subject {
+            Subject::Task(task) => hear(tx, key, &source, &shared, task),
+            Subject::Unmapped(stray) => {
+                forward(tx, &source, &shared)?;
+                let conflict = keep(tx, key, stray)?;
+                Ok(taken(&shared, Outcome::Conflict, Some(conflict)))
+            }
+            Subject::NoTask => Ok(taken(&shared, forward(tx, &source, &shared)?, None)),
+        });
+        Ok(match (reception.await?, mismatch) {
+            (Reception::Taken(ack), Some(id)) if ack.outcome != Outcome::Ignored => {
+                Reception::Taken(Ack { conflict_id: ack.conflict_id.clone().or(Some(id)), ..ack })
+            }
+            (Reception::Taken(_) | Reception::UnknownTask, Some(id)) => {
+                taken(&event, Outcome::Conflict, Some(id))
+            }
+            (reception, _) => reception,
+        })
+    }
+
+    /// Keeps a callback that could not be read, and gives its conflict's id.
+    pub async fn keep_unreadable(&self, stray: Stray) -> Result<String> {
+        let key = stray_key(&stray);
+        self.run(Mode::Intake, key, move |tx| keep(tx, key, &stray)).await
+    }
+}
+
+fn taken(event: &Event, outcome: Outcome, conflict_id: Option<String>) -> Reception {
+    Reception::Taken(ack(event, outcome, conflict_id))
+}
+
+fn ack(event: &Event, outcome: Outcome, conflict_id: Option<String>) -> Ack {
+    Ack {
+        outcome,
+        event_id: Some(event.id.clone()),
+        task_id: event.task_id().map(String::from),
+        state: None,
+        conflict_id,
+    }
+}
+
+fn hear(tx: &mut Tx, key: Key, source: &str, event: &Event, about: &TaskEvent) -> Step<Reception> {
+    let mut task = tx.load_or(key, || Task::new(source, &about.task_id, tx.now))?;
+    let marked = match task.record.has_marks().then(|| about.observation.identity()).flatten() {
+        Some(identity) => tx.load::<Mark>(key.beside(Mark::TAG, identity))?.is_some(),
+        None => false,
+    };
+    let heard = tx.decide(&mut task, |task, cx| {
+        task.hear(about.observation.clone(), about.kind.as_deref(), marked, cx)
+    })?;
+    if !task.record.is_blank() {
+        tx.save(task)?;
+    }
+    let Receipt { mut outcome, state, conflict, mark } = match heard {
+        Heard::Taken(receipt) => receipt,
+        Heard::NotOwner(conflict) => return Ok(Reception::NotOwner(ids::conflict(key, conflict))),
+        Heard::UnknownTask => return Ok(Reception::UnknownTask),
+    };
+    if let Some(identity) = mark {
+        set_mark(tx, key.beside(Mark::TAG, identity), source)?;
+    }
+    if outcome != Outcome::Duplicate {
+        let forwarded = forward(tx, source, event)?;
+        outcome = if outcome == Outcome::Ignored { forwarded } else { outcome };
+    }
+    Ok(Reception::Taken(Ack { state, ..ack(event, outcome, conflict.map(|id| ids::conflict(key, id))) }))
+}
+
+fn keep(tx: &mut Tx, key: Key, stray: &Stray) -> Step<String> {
+    let held = tx.load_or(key, || stray.clone())?;
+    Ok(ids::conflict(key, tx.update(held, |stray, cx| Ok(stray.arrive(cx)))?))
+}
+
+/// Creates the event's one `event.received`, if its type is listed.
+fn forward(tx: &mut Tx, source: &str, event: &Event) -> Step<Outcome> {
+    let Some((payload, adopter)) = event.forward.as_ref().zip(tx.config.policy(source).adopter.as_ref())
+    else {
+        return Ok(Outcome::Ignored);
+    };
+    let key = forward_key(source, event);
+    if tx.load::<Mark>(key)?.is_some() {
+        return Ok(Outcome::Duplicate);
+    }
+    set_mark(tx, key, source)?;
+    let (recipient, topic) = (Recipient::Client(adopter.client.clone()), Topic::EventReceived);
+    let version = Hasher::default().part(key.bytes());
+    let (event_type, owner) = (event.event_type.as_deref(), event.owner.as_deref());
+    let view = EventView { source, event_id: &event.id, event_type, owner, payload };
+    tx.notify(News { recipient, topic, source, subject: &event.id, home: key, version }, |_| Ok(view))?;
+    Ok(Outcome::Forwarded)
+}
+
+/// The mark of an event about a task lies beside that task.
+fn forward_key(source: &str, event: &Event) -> Key {
+    let identity = Hasher::default().part(source).part(&event.id).optional(event.owner.as_ref());
+    match event.task_id() {
+        Some(task_id) => {
+            task_key(source, task_id).beside(Mark::TAG, Print(identity.part("forward").finish()))
+        }
+        None => Key::new(Mark::TAG, identity),
+    }
+}
+
+fn set_mark(tx: &mut Tx, key: Key, source: &str) -> Step<()> {
+    // A task that has shrunk and filled up again can meet a mark from before.
+    let expires_at = tx.now + tx.config.policy(source).retention;
+    let mut mark: Held<Mark> = tx.load_or(key, || Mark { expires_at })?;
+    mark.record.expires_at = expires_at;
+    tx.save(mark)
+}

@@ -1,0 +1,209 @@
+//! Reading and resolving conflicts, whichever kind of record they live in.
+
+use futures_util::future::join_all;
+
+use super::record::{Case, Record};
+use super::tx::Tx;
+use super::view::{BulkFailure, BulkView, ConflictView};
+use super::{ConflictFilter, Engine, Error, Mode, Paging, Reception, Result, ids};
+use crate::domain::conflict::{Choice, Verbatim};
+use crate::domain::{
+    Action, Context, Deadline, Decision, Json, MAX_ID, Print, Refusal, Request, Shelf, State, Step, Stray,
+    Task,
+};
+use crate::source::{Reading, Subject};
+use crate::store::Key;
+
+/// An operator's action, with the values that it may need.
+#[derive(Clone)]
+pub struct Order {
+    pub action: Action,
+    pub by: String,
+    pub note: Option<String>,
+    pub revision: Option<u32>,
+    pub state: Option<State>,
+    pub result: Option<Json>,
+    pub error: Option<Json>,
+    pub deadline: Option<Deadline>,
+    pub client: Option<String>,
+    pub task_id: Option<String>,
+}
+
+impl Order {
+    pub fn new(action: Action, by: String) -> Self {
+        let (note, revision, state, result, error, deadline, client, task_id) = Default::default();
+        Self { action, by, note, revision, state, result, error, deadline, client, task_id }
+    }
+}
+
+pub struct Bulk {
+    pub filter: ConflictFilter,
+    pub paging: Paging,
+    pub dry_run: bool,
+}
+
+impl Engine {
+    pub async fn conflict(&self, id: &str) -> Result<ConflictView> {
+        let (key, id) = ids::parse_conflict(id)?;
+        self.run(Mode::Read, key, move |tx| {
+            view(tx, key, id, &ConflictFilter::default())?.ok_or(gone().into())
+        })
+        .await
+    }
+
+    pub async fn resolve(&self, conflict_id: &str, order: Order) -> Result<ConflictView> {
+        let (key, id) = ids::parse_conflict(conflict_id)?;
+        let current = self.conflict(conflict_id).await?;
+        let (action, by) = (order.action, order.by.clone());
+        let decision = match self.decision(order, &current.source) {
+            Err(_) if current.resolution.as_ref().is_some_and(|done| done.action != action) => {
+                Err(Refusal::AlreadyResolved)
+            }
+            decision => decision,
+        }?;
+        match (key.tag, &decision.choice) {
+            (Task::TAG, _) => self.apply(key, id, decision, Task::resolve).await?,
+            (Request::TAG, Choice::Bind(task_id)) if current.actions.contains(&action) => {
+                self.check_binding(key, task_id).await?;
+                self.apply(key, id, decision, Request::resolve).await?;
+                if self.resume_claim(key).await?.is_some() {
+                    return Err(Refusal::Taken("task").into());
+                }
+            }
+            (Request::TAG, _) => self.apply(key, id, decision, Request::resolve).await?,
+            (_, choice) => {
+                if matches!(choice, Choice::Replay) && current.resolution.is_none() {
+                    self.replay(key).await?;
+                }
+                self.apply(key, id, decision, |stray: &mut Stray, id, decision, cx| {
+                    stray.resolve(id, decision, cx)
+                })
+                .await?;
+            }
+        }
+        let ConflictView { source, task_id, request_id, .. } = current;
+        tracing::info!(source, task_id, request_id, conflict_id, %action, by, "conflict resolved");
+        self.conflict(conflict_id).await
+    }
+
+    /// Resolves one page of the open conflicts that match. One that refuses holds back no other.
+    pub async fn resolve_many(&self, bulk: Bulk, order: Order) -> Result<BulkView> {
+        if matches!(order.action, Action::Bind | Action::Auto) {
+            return Err(
+                Refusal::Invalid(format!("`{}` cannot be applied to many conflicts", order.action)).into()
+            );
+        }
+        let page = self.conflicts(bulk.filter, bulk.paging).await?;
+        let one = async |conflict: ConflictView| match self.decision(order.clone(), &conflict.source) {
+            _ if !conflict.actions.contains(&order.action) => Err(Refusal::Invalid(format!(
+                "`{}` does not fit this {} conflict",
+                order.action, conflict.kind
+            ))
+            .into()),
+            Err(refusal) => Err(refusal.into()),
+            Ok(_) if bulk.dry_run => Ok(conflict),
+            Ok(_) => self.resolve(&conflict.id, order.clone()).await,
+        };
+        let ids: Vec<_> = page.items.iter().map(|conflict| conflict.id.clone()).collect();
+        let mut done =
+            BulkView { dry_run: bulk.dry_run, matched: ids.len(), next: page.next, ..BulkView::default() };
+        for (result, id) in join_all(page.items.into_iter().map(one)).await.into_iter().zip(ids) {
+            match result {
+                Ok(conflict) => done.items.push(conflict),
+                Err(Error::Refused(refusal)) => {
+                    done.skipped.push(BulkFailure { id, detail: refusal.to_string() })
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        done.resolved = if bulk.dry_run { 0 } else { done.items.len() };
+        Ok(done)
+    }
+
+    pub(super) fn decision(&self, order: Order, source: &str) -> Result<Decision, Refusal> {
+        let Order { action, by, note, revision, state, result, error, deadline, client, task_id } = order;
+        if note.as_ref().is_some_and(|note| note.len() > MAX_ID) {
+            return Err(Refusal::Invalid(format!("`note` must be at most {MAX_ID} bytes long")));
+        }
+        let needs = |what| Refusal::Invalid(format!("`{action}` needs {what}"));
+        let choice = match action {
+            Action::Keep => Choice::Keep,
+            Action::Accept => Choice::Accept,
+            Action::Replay => Choice::Replay,
+            Action::Reject => Choice::Reject,
+            Action::Set => {
+                Choice::Set(Verbatim { state: state.ok_or_else(|| needs("a `state`"))?, result, error })
+            }
+            Action::Extend => Choice::Extend(deadline.ok_or_else(|| needs("a `deadline`"))?),
+            Action::Bind => Choice::Bind(
+                task_id.filter(|id| (1..=MAX_ID).contains(&id.len())).ok_or_else(|| needs("a `taskId`"))?,
+            ),
+            Action::Adopt => {
+                let adopter = client.and_then(|name| self.config().clients.get(&name)?.on(source).ok());
+                Choice::Adopt(adopter.ok_or_else(|| needs("a `client` that may use the source"))?)
+            }
+            Action::Auto => return Err(Refusal::Invalid("`auto` is not an operator's action".into())),
+        };
+        Ok(Decision { choice, by, note, revision })
+    }
+
+    async fn apply<R: Case + 'static>(
+        &self,
+        key: Key,
+        id: Print,
+        decision: Decision,
+        resolve: fn(&mut R, Print, &Decision, &mut Context) -> Step<()>,
+    ) -> Result<()> {
+        let step = move |tx: &mut Tx| {
+            tx.update(tx.require(key, "conflict")?, |case, cx| resolve(case, id, &decision, cx))
+        };
+        self.run(Mode::Upkeep, key, step).await
+    }
+
+    /// Takes the callback in again. Doing that twice is harmless, since it is then a duplicate.
+    async fn replay(&self, key: Key) -> Result<()> {
+        let kept = self.run(Mode::Read, key, move |tx| {
+            let stray = tx.require::<Stray>(key, "conflict")?.record;
+            Ok((tx.shelf(key).open(&stray.body)?.ok_or(Refusal::Damaged)?, stray))
+        });
+        let (body, stray) = kept.await?;
+        let invalid =
+            |why: &str| Err(Refusal::Invalid(format!("the callback cannot be replayed: {why}")).into());
+        let Ok(source) = self.source(&stray.source) else {
+            return invalid("its source is no longer configured");
+        };
+        match source.replay(&stray, &body) {
+            Reading::Handshake(_) => Ok(()),
+            Reading::Unreadable(stray) => invalid(&stray.complaint),
+            Reading::Event(event) => match &event.subject {
+                Subject::Unmapped(stray) => invalid(&stray.complaint),
+                _ => match self.receive(&source.name, event.into()).await? {
+                    Reception::UnknownTask => {
+                        invalid("its task is not registered, and the source rejects those")
+                    }
+                    Reception::Taken(_) | Reception::NotOwner(_) => Ok(()),
+                },
+            },
+        }
+    }
+}
+
+fn gone() -> Refusal {
+    Refusal::NotFound("conflict")
+}
+
+/// The conflict, if it exists and matches.
+pub(super) fn view(tx: &Tx, key: Key, id: Print, filter: &ConflictFilter) -> Step<Option<ConflictView>> {
+    fn of<R: Case>(tx: &Tx, key: Key, id: Print, filter: &ConflictFilter) -> Step<Option<ConflictView>> {
+        let Some(held) = tx.load::<R>(key)? else { return Ok(None) };
+        let matches =
+            held.record.conflicts().get(id).is_ok_and(|conflict| filter.admits(&held.record, conflict));
+        matches.then(|| ConflictView::new(&held, id, tx)).transpose()
+    }
+    match key.tag {
+        Task::TAG => of::<Task>(tx, key, id, filter),
+        Request::TAG => of::<Request>(tx, key, id, filter),
+        Stray::TAG => of::<Stray>(tx, key, id, filter),
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,112 @@
+//! Completes the OpenAPI document that the handlers' annotations begin.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use utoipa::openapi::schema::{ObjectBuilder, SchemaType, Type};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{OpenApi, PartialSchema, ToSchema};
+
+use super::problem::{Code, Problem};
+use crate::domain::{Json, Named, Topic};
+use crate::engine::view::EventView;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "settlehook"),
+    paths(super::ingress::receive, super::health::alive, super::health::ready, super::health::metrics),
+    components(schemas(Problem, EventView, Id))
+)]
+struct Base;
+
+/// The schema of a field that is a string or an integer.
+pub struct Id;
+
+impl ToSchema for Id {}
+
+impl PartialSchema for Id {
+    fn schema() -> RefOr<Schema> {
+        ObjectBuilder::new().schema_type(SchemaType::from_iter([Type::String, Type::Integer])).into()
+    }
+}
+
+pub fn document(routes: utoipa::openapi::OpenApi) -> Json {
+    let mut document = json!(Base::openapi().merge_from(routes));
+    for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+        for operation in item.as_object_mut().into_iter().flat_map(|item| item.values_mut()) {
+            add_refusals(path, operation);
+        }
+    }
+    let bearer = |whose| json!({ "type": "http", "scheme": "bearer", "description": format!("{whose} token from the config") });
+    document["components"]["securitySchemes"] =
+        json!({ "client": bearer("A client's"), "operator": bearer("An operator's") });
+    document["webhooks"] =
+        Topic::ALL.iter().map(|topic| (topic.name().to_owned(), webhook(*topic))).collect();
+    Json::of(&document)
+}
+
+fn schema(name: &str) -> Value {
+    json!({ "$ref": format!("#/components/schemas/{name}") })
+}
+
+fn add_refusals(path: &str, operation: &mut Value) {
+    use Code::*;
+    const BODY: [Code; 4] = [BodyIncomplete, BodyTimeout, BodyTooLarge, Unavailable];
+    let (scheme, own): (_, &[Code]) = match path.split('/').nth(1) {
+        Some("hooks") => {
+            (None, &[UnknownSource, BadSignature, StaleTimestamp, Unreadable, UnknownTask, NotOwner])
+        }
+        Some("v1") => (
+            Some("client"),
+            &[
+                Unauthorized,
+                Forbidden,
+                NotFound,
+                Invalid,
+                ParametersDiffer,
+                Taken,
+                NotRetryable,
+                ProviderUnavailable,
+            ],
+        ),
+        Some("admin") => {
+            (Some("operator"), &[Unauthorized, NotFound, Invalid, AlreadyResolved, TaskChanged, Taken])
+        }
+        Some("readyz") => (None, &[Unavailable]),
+        _ => return,
+    };
+    let mut by_status = BTreeMap::<u16, Vec<_>>::new();
+    for code in own.iter().chain(BODY.iter().filter(|_| own.len() > 1)) {
+        by_status.entry(code.status().as_u16()).or_default().push(format!("`{code}`"));
+    }
+    for (status, codes) in by_status {
+        let content = json!({ "application/problem+json": { "schema": schema("Problem") } });
+        operation["responses"][status.to_string()] =
+            json!({ "description": codes.join(", "), "content": content });
+    }
+    if let Some(scheme) = scheme {
+        operation["security"] = json!([{ scheme: [] }]);
+    }
+}
+
+fn webhook(topic: Topic) -> Value {
+    let data = match topic {
+        Topic::TaskSettled | Topic::TaskCorrected | Topic::TaskUnknown => "Task",
+        Topic::RequestRejected | Topic::RequestUnknown => "Request",
+        Topic::EventReceived => "Event",
+        Topic::ConflictOpened => "Conflict",
+    };
+    let header =
+        |name| json!({ "name": name, "in": "header", "required": true, "schema": { "type": "string" } });
+    let body = json!({
+        "type": "object",
+        "required": ["type", "timestamp", "data"],
+        "properties": { "type": { "const": topic }, "timestamp": schema("Time"), "data": schema(data) },
+    });
+    json!({ "post": {
+        "summary": "A notification, signed to the Standard Webhooks specification",
+        "parameters": (["webhook-id", "webhook-timestamp", "webhook-signature"].map(header)),
+        "requestBody": { "required": true, "content": { "application/json": { "schema": body } } },
+        "responses": { "2XX": { "description": "Delivered" } },
+    } })
+}

@@ -1,0 +1,152 @@
+//! Prometheus metrics. Every label is a word of ours or a name from the config.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::recent::{Minute, Recent, Rejection};
+use crate::domain::{Named, Outcome, Time};
+
+type Labels = Vec<(&'static str, String)>;
+
+pub struct Metrics {
+    registry: Registry,
+    callbacks: Counters,
+    refusals: Counters,
+    deliveries: Counters,
+    queries: Counters,
+    submissions: Counters,
+    acknowledgement: Histogram,
+    commit: Histogram,
+    recent: Mutex<Recent>,
+}
+
+/// Counters by a name and a word.
+struct Counters {
+    labels: [&'static str; 2],
+    family: Family<Labels, Counter>,
+}
+
+impl Counters {
+    fn new(registry: &mut Registry, name: &str, help: &str, labels: [&'static str; 2]) -> Self {
+        let family = Family::default();
+        registry.register(name, help, family.clone());
+        Self { labels, family }
+    }
+
+    fn add(&self, name: &str, word: &str) {
+        self.family.get_or_create(&vec![(self.labels[0], name.into()), (self.labels[1], word.into())]).inc();
+    }
+}
+
+/// Values that are read from the store for one scrape.
+pub struct Gauges(Registry);
+
+impl Default for Gauges {
+    fn default() -> Self {
+        Self(Registry::with_prefix("settlehook"))
+    }
+}
+
+impl Gauges {
+    pub fn add(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, u64)>) {
+        let family = Family::<Labels, Gauge>::default();
+        for (labels, value) in values {
+            family.get_or_create(&labels).set(value.try_into().unwrap_or(i64::MAX));
+        }
+        self.0.register(name, help, family);
+    }
+
+    pub fn add_one(&mut self, name: &str, help: &str, value: u64) {
+        let gauge: Gauge = Gauge::default();
+        gauge.set(value.try_into().unwrap_or(i64::MAX));
+        self.0.register(name, help, gauge);
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("settlehook");
+        let mut latency = |name: &str, help: &str| {
+            let histogram = Histogram::new(exponential_buckets(0.000_25, 2.0, 15));
+            registry.register(name, help, histogram.clone());
+            histogram
+        };
+        let acknowledgement = latency("acknowledgement_seconds", "Time from a callback's headers to its 200");
+        let commit = latency("commit_seconds", "Time that the store takes for one group commit");
+        let mut counters = |name, help, labels| Counters::new(&mut registry, name, help, labels);
+        Self {
+            callbacks: counters("callbacks", "Callbacks answered 200", ["source", "outcome"]),
+            refusals: counters("refusals", "Callbacks refused", ["source", "code"]),
+            deliveries: counters("deliveries", "Attempts to deliver a notification", ["client", "outcome"]),
+            queries: counters("queries", "Queries to a provider", ["source", "outcome"]),
+            submissions: counters("submissions", "Attempts to submit a request", ["source", "end"]),
+            acknowledgement,
+            commit,
+            registry,
+            recent: Mutex::default(),
+        }
+    }
+
+    pub fn callback(&self, source: &str, outcome: Outcome, took: Duration, now: Time) {
+        self.callbacks.add(source, outcome.name());
+        self.acknowledgement.observe(took.as_secs_f64());
+        self.recent().taken(outcome, now);
+    }
+
+    /// A source that is not `configured` gets an empty label.
+    pub fn refusal(&self, rejection: Rejection, configured: bool) {
+        self.refusals.add(if configured { &rejection.source } else { "" }, rejection.code);
+        self.recent().refused(rejection);
+    }
+
+    pub fn committed(&self, took: Duration) {
+        self.commit.observe(took.as_secs_f64());
+    }
+
+    pub fn delivery(&self, client: &str, outcome: &'static str) {
+        self.deliveries.add(client, outcome);
+    }
+
+    pub fn query(&self, source: &str, outcome: &'static str) {
+        self.queries.add(source, outcome);
+    }
+
+    pub fn submission(&self, source: &str, end: &'static str) {
+        self.submissions.add(source, end);
+    }
+
+    pub fn rejections(&self) -> Vec<Rejection> {
+        self.recent().rejections()
+    }
+
+    pub fn last_hour(&self, now: Time) -> Vec<Minute> {
+        self.recent().hour(now)
+    }
+
+    /// Prometheus's text format.
+    pub fn render(&self, gauges: &Gauges) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        _ = (
+            encode_registry(&mut text, &self.registry),
+            encode_registry(&mut text, &gauges.0),
+            encode_eof(&mut text),
+        );
+        // The encoder writes OpenMetrics, which differs only in leaving `_total` off a counter's name.
+        for name in ["callbacks", "refusals", "deliveries", "queries", "submissions"] {
+            text = text.replace(&format!(" settlehook_{name} "), &format!(" settlehook_{name}_total "));
+        }
+        text
+    }
+
+    fn recent(&self) -> MutexGuard<'_, Recent> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
