@@ -50,7 +50,7 @@ impl Redis {
     pub fn new(settings: &RedisSettings) -> Result<Self, StoreError> {
         if settings.tls {
             // Fails only if the embedding application has installed a provider of its own.
-            _ = rustls::crypto::ring::default_provider().install_default();
+            _ = crate::outbound::crypto().install_default();
         }
         let count = if matches!(settings.topology, Topology::Cluster(_)) { CLUSTER_SHARDS } else { 1 };
         Ok(Self {

@@ -1,0 +1,155 @@
+//! A test's world: a store, an application, a provider, and instances of the real binary.
+
+mod instance;
+mod peers;
+pub mod servers;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub use instance::*;
+pub use peers::*;
+pub use serde_json::{Value, json};
+pub use servers::{Deployment, Server, eventually};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_settlehook");
+pub const SECRET: &str = "exports-signing-secret";
+pub const NOTIFY_SECRET: &str = "whsec_bm90aWZ5LXNlY3JldC1mb3ItdGVzdHM=";
+
+/// Runs each `async fn(World)` once on the embedded store and once on Redis.
+macro_rules! on_both_stores {
+    ($(async fn $name:ident($world:ident) $body:block)+) => {$(
+        async fn $name($world: World) $body
+
+        mod $name {
+            #[tokio::test]
+            async fn embedded() {
+                super::$name(super::World::embedded().await).await;
+            }
+
+            #[tokio::test]
+            async fn redis() {
+                super::$name(super::World::redis().await).await;
+            }
+        }
+    )+};
+}
+pub(crate) use on_both_stores;
+
+pub struct World {
+    pub dir: tempfile::TempDir,
+    /// The lines of the `[store]` table.
+    pub store: String,
+    /// More lines for the shop's `notify` table.
+    pub notify: String,
+    pub redis: Option<Deployment>,
+    pub app: App,
+    pub alerts: App,
+    pub provider: Provider,
+}
+
+impl World {
+    pub async fn embedded() -> Self {
+        let (app, alerts, provider) = (App::start().await, App::start().await, Provider::start().await);
+        let notify = "timeout = '2s'\nretry = { base = '20ms', cap = '100ms' }".into();
+        Self { dir: tempfile::tempdir().unwrap(), store: String::new(), notify, redis: None, app, alerts, provider }
+    }
+
+    pub async fn redis() -> Self {
+        Self::on(Deployment::of(Server::start("").await)).await
+    }
+
+    pub async fn on(redis: Deployment) -> Self {
+        Self { store: format!("url = '{}'\n", redis.url), redis: Some(redis), ..Self::embedded().await }
+    }
+
+    /// Redis behind a link that can be made to fail.
+    pub async fn linked() -> (Self, Link) {
+        let world = Self::redis().await;
+        let link = Link::to(world.node().port).await;
+        (Self { store: format!("url = '{}'", link.url), ..world }, link)
+    }
+
+    pub fn node(&self) -> &Server {
+        &self.redis.as_ref().unwrap().nodes[0]
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.dir.path().join("settlehook.toml")
+    }
+
+    /// `more` goes on in the table of the source `exports`. `PROVIDER` in it stands for the provider's URL.
+    pub fn configure(&self, more: &str) {
+        let (Self { store, notify, app, alerts, .. }, more) = (self, more.replace("PROVIDER", &self.provider.url));
+        let secrets = if more.split('[').next().unwrap().contains("secrets =") { String::new() } else { format!("secrets = ['old', '{SECRET}']") };
+        let text = format!(
+            "server = {{ ingress = '127.0.0.1:0', api = '127.0.0.1:0' }}
+            operators.ops.token = 'ops-token'
+            alerts = {{ url = '{}', secret = '{NOTIFY_SECRET}' }}
+            [store]\n{store}
+            [clients.shop]\ntoken = 'shop-token'\nsources = ['exports']
+            [clients.shop.notify]\nurl = '{}'\nsecret = '{NOTIFY_SECRET}'\n{notify}
+            [clients.other]\ntoken = 'other-token'\nsources = ['exports']
+            [sources.exports]\n{secrets}\n{more}",
+            alerts.url, app.url
+        );
+        std::fs::write(self.config(), text).unwrap();
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(args).current_dir(&self.dir);
+        command
+    }
+
+    /// A command's exit code, and its stdout followed by its stderr.
+    pub async fn run(&self, args: &[&str]) -> (i32, String) {
+        let output = tokio::process::Command::from(self.command(args)).output().await.unwrap();
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
+    pub fn spawn(&self, command: Command) -> Instance {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        Instance::spawn(command, self.dir.path().join(format!("{}.log", COUNT.fetch_add(1, Ordering::Relaxed))))
+    }
+
+    pub async fn start(&self, more: &str) -> Instance {
+        self.configure(more);
+        self.start_again().await
+    }
+
+    pub async fn start_again(&self) -> Instance {
+        let instance = self.spawn(self.command(&["serve"]));
+        instance.ready().await;
+        instance
+    }
+
+    /// All that the shop was told, once the outbox is empty: sorted lines of type, subject, state and revision.
+    pub async fn told(&self, instance: &Address) -> Vec<String> {
+        instance.drained().await;
+        let line = |message: &Value| {
+            let data = &message["data"];
+            let subject = ["taskId", "requestId", "eventId"].iter().map(|name| &data[name]).find(|id| !id.is_null());
+            let parts = [&message["type"], subject.unwrap(), &data["state"], &data["revision"]];
+            parts.iter().filter(|part| !part.is_null()).map(|part| part.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")
+        };
+        let mut lines: Vec<_> = self.app.all().iter().map(line).collect();
+        lines.sort();
+        lines
+    }
+
+    /// Stops the last instance, and checks every record against the indexes.
+    pub async fn audit(&self, instance: Instance) -> String {
+        instance.stop().await;
+        let (code, output) = self.run(&["check", "--deep"]).await;
+        assert_eq!(code, 0, "{output}");
+        output
+    }
+}
+
+/// `base` with the members of `more`.
+pub fn with(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
