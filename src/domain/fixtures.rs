@@ -31,13 +31,21 @@ impl<R: Clone> Bench<R> {
 
     /// Like the engine, keeps nothing of a step that halts.
     pub fn step<T>(&mut self, step: impl FnOnce(&mut R, &mut Context) -> Step<T>) -> Step<T> {
-        let mut cx = Context { now: self.now, jitter: 0.0, policy: &self.policy, shelf: &NothingShelved, notices: Vec::new() };
+        let mut cx = Context {
+            now: self.now,
+            jitter: 0.0,
+            policy: &self.policy,
+            shelf: &NothingShelved,
+            notices: Vec::new(),
+        };
         let mut record = self.record.clone();
         let done = step(&mut record, &mut cx)?;
         self.record = record;
         for notice in cx.notices {
             match notice {
-                Notice::Task(topic, task) => self.told.push(format!("{topic} {} {}", task.state(), task.revision())),
+                Notice::Task(topic, task) => {
+                    self.told.push(format!("{topic} {} {}", task.state(), task.revision()))
+                }
                 Notice::Request(topic, request) => self.told.push(format!("{topic} {}", request.revision)),
                 Notice::Conflict(_) => self.alerts += 1,
             }
@@ -54,7 +62,10 @@ impl<R: Clone> Bench<R> {
 pub fn observation(via: Via, text: &str, policy: &Policy) -> Observation {
     let (state, result) = text.split_once(' ').map_or((text, None), |(state, result)| (state, Some(result)));
     let result = result.map(|result| Json::parse(result).unwrap());
-    Observation { word: Some(state.into()), ..Observation::new(via, State::from_name(state).unwrap(), result, None, &policy.rules.compare) }
+    Observation {
+        word: Some(state.into()),
+        ..Observation::new(via, State::from_name(state).unwrap(), result, None, &policy.rules.compare)
+    }
 }
 
 pub fn decision(choice: Choice) -> Decision {

@@ -10,6 +10,8 @@
 pub mod conflict;
 mod context;
 mod fingerprint;
+#[cfg(test)]
+pub mod fixtures;
 pub mod json;
 pub mod notification;
 mod observation;

@@ -30,7 +30,10 @@ async fn value(store: &Store, key: Key) -> Option<Bytes> {
 async fn guards_hold_for_presence_and_absence(store: &Store) {
     let (a, b) = (key(1), key(2));
     assert_eq!(commit(store, 1, vec![put(a, None, "one")]).await, [true]);
-    assert_eq!(store.read(&[b, a]).await.unwrap(), [None, Some(Stored { token: [1; 8], value: "one".into() })]);
+    assert_eq!(
+        store.read(&[b, a]).await.unwrap(),
+        [None, Some(Stored { token: [1; 8], value: "one".into() })]
+    );
 
     let mut losing = put(a, None, "lost");
     losing.entries.push(("lost".into(), Entry { at: Time::default(), key: a }, true));
@@ -39,7 +42,10 @@ async fn guards_hold_for_presence_and_absence(store: &Store) {
     assert_eq!(store.count("lost").await.unwrap(), 0);
 
     // A record that is deleted and made again is not the one that was read.
-    assert_eq!(commit(store, 3, vec![Txn { writes: vec![(a, None)], ..put(a, Some([1; 8]), "") }]).await, [true]);
+    assert_eq!(
+        commit(store, 3, vec![Txn { writes: vec![(a, None)], ..put(a, Some([1; 8]), "") }]).await,
+        [true]
+    );
     assert_eq!(commit(store, 4, vec![put(a, None, "one")]).await, [true]);
     assert_eq!(commit(store, 5, vec![put(a, Some([1; 8]), "stale")]).await, [false]);
 }
@@ -50,8 +56,13 @@ async fn one_of_many_racers_wins(store: &Store) {
 }
 
 async fn ranges_are_ordered_and_cursors_exact(store: &Store) {
-    let mut entries: Vec<_> = (100..400).map(|n| Entry { at: Time::from_millis(u64::from(n % 3) * 255), key: key(n) }).collect();
-    let change = |entry: &Entry, add| Txn { partition: entry.key.partition(), entries: vec![("i".into(), *entry, add)], ..Txn::default() };
+    let mut entries: Vec<_> =
+        (100..400).map(|n| Entry { at: Time::from_millis(u64::from(n % 3) * 255), key: key(n) }).collect();
+    let change = |entry: &Entry, add| Txn {
+        partition: entry.key.partition(),
+        entries: vec![("i".into(), *entry, add)],
+        ..Txn::default()
+    };
     join_all(entries.iter().map(|entry| commit(store, 6, vec![change(entry, true)]))).await;
     commit(store, 7, vec![change(&entries.remove(0), false)]).await;
     entries.sort();
@@ -73,7 +84,10 @@ async fn a_large_transaction_lands_whole_and_is_scanned(store: &Store) {
         partition: key(4).partition(),
         guards: keys.iter().map(|key| (*key, expected)).collect(),
         writes: keys.iter().map(|key| (*key, value.clone())).collect(),
-        entries: keys.iter().map(|key| ("big".into(), Entry { at: Time::MAX, key: *key }, value.is_some())).collect(),
+        entries: keys
+            .iter()
+            .map(|key| ("big".into(), Entry { at: Time::MAX, key: *key }, value.is_some()))
+            .collect(),
         intake: true,
     };
     assert_eq!(commit(store, 8, vec![txn(Some(b"\0\xff\r\n"[..].into()), None)]).await, [true]);

@@ -20,7 +20,9 @@ pub async fn raw(url: &str, request: &str, hang_up: bool) -> String {
 
 fn head(body: &str, framing: &str) -> String {
     let signature = sign(SECRET, now(), body.as_bytes());
-    format!("POST /hooks/exports HTTP/1.1\r\nhost: x\r\nconnection: close\r\nx-signature: {signature}\r\n{framing}\r\n\r\n")
+    format!(
+        "POST /hooks/exports HTTP/1.1\r\nhost: x\r\nconnection: close\r\nx-signature: {signature}\r\n{framing}\r\n\r\n"
+    )
 }
 
 on_both_stores! {
@@ -164,7 +166,8 @@ async fn stalled_heads_and_bodies_are_ended() {
     let world = World::embedded().await;
     let server = world.start("").await;
     let request = head("{}", "content-length: 2") + "{";
-    let (body, head) = tokio::join!(raw(&server.ingress, &request, false), raw(&server.ingress, "POST /hooks/ex", false));
+    let (body, head) =
+        tokio::join!(raw(&server.ingress, &request, false), raw(&server.ingress, "POST /hooks/ex", false));
     assert!(body.starts_with("HTTP/1.1 408") && body.contains("body_timeout"), "{body}");
     assert!(!head.contains(" 200 "));
 }
@@ -183,6 +186,11 @@ async fn four_hundred_racing_observations_over_two_instances_settle_once() {
     };
     let gists = join_all((0..400).map(one)).await;
     assert_eq!(gists.iter().filter(|gist| *gist == "200 applied").count(), 1);
-    assert!(gists.iter().all(|gist| ["200 applied", "200 duplicate", "200 already_settled"].contains(&gist.as_str())), "{gists:?}");
+    assert!(
+        gists
+            .iter()
+            .all(|gist| ["200 applied", "200 duplicate", "200 already_settled"].contains(&gist.as_str())),
+        "{gists:?}"
+    );
     assert_eq!(world.told(&servers[0]).await, ["task.settled T-1 succeeded 1"]);
 }

@@ -9,14 +9,19 @@ async fn init_writes_private_fresh_secrets_once() {
     let (one, two) = (World::embedded().await, World::embedded().await);
     let (code, output) = one.run(&["init"]).await;
     let written = std::fs::read_to_string(one.config()).unwrap();
-    assert_eq!((code, one.run(&["init"]).await.0, one.run(&["check"]).await.0, two.run(&["check"]).await.0), (0, 1, 0, 2));
+    assert_eq!(
+        (code, one.run(&["init"]).await.0, one.run(&["check"]).await.0, two.run(&["check"]).await.0),
+        (0, 1, 0, 2)
+    );
     assert_eq!(std::fs::read_to_string(one.config()).unwrap(), written);
     assert_eq!(std::fs::metadata(one.config()).unwrap().permissions().mode() & 0o777, 0o600);
 
     two.run(&["init"]).await;
     let other = std::fs::read_to_string(two.config()).unwrap();
     let secrets: Vec<_> = written.split('"').filter(|text| !other.contains(text)).collect();
-    assert!(secrets.len() == 4 && secrets.iter().all(|secret| secret.len() >= 32 && !output.contains(secret)));
+    assert!(
+        secrets.len() == 4 && secrets.iter().all(|secret| secret.len() >= 32 && !output.contains(secret))
+    );
 }
 
 #[tokio::test]
@@ -33,13 +38,18 @@ async fn an_operator_resolves_from_a_terminal_that_no_provider_can_steer() {
     let run = async |line: &str, expected: i32| {
         let url = if line.starts_with("send") { &hook } else { &server.api };
         let (code, output) = world.run(&line.split(' ').chain(["--url", url]).collect::<Vec<_>>()).await;
-        assert!(code == expected && !output.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{line}: {code} {output:?}");
+        assert!(
+            code == expected && !output.contains(['\u{1b}', '\u{9b}', '\u{202e}']),
+            "{line}: {code} {output:?}"
+        );
         output
     };
-    let repeated = run(&format!("send exports --task {id} --status succeeded --result [1] --repeat 3"), 0).await;
+    let repeated =
+        run(&format!("send exports --task {id} --status succeeded --result [1] --repeat 3"), 0).await;
     assert_eq!((repeated.matches("applied").count(), repeated.matches("duplicate").count()), (1, 2));
     let curl = run(&format!("send exports --task {id} --status failed --curl"), 0).await;
-    let sent = tokio::process::Command::new("sh").args(["-c", &curl]).env("no_proxy", "*").output().await.unwrap();
+    let sent =
+        tokio::process::Command::new("sh").args(["-c", &curl]).env("no_proxy", "*").output().await.unwrap();
     assert!(String::from_utf8_lossy(&sent.stdout).contains("conflictId"));
 
     let listed: Value = serde_json::from_str(&run("conflicts list --json", 0).await).unwrap();
@@ -51,7 +61,13 @@ async fn an_operator_resolves_from_a_terminal_that_no_provider_can_steer() {
         ("conflicts list".into(), 0, "state_mismatch"),
         (format!("conflicts show {conflict}"), 0, "keep, accept, set"),
         ("conflicts resolve --all --action keep --dry-run".into(), 0, "1 would be resolved"),
-        (format!("conflicts resolve {conflict} --action set --state canceled --result 12345678901234567890123"), 0, "resolved"),
+        (
+            format!(
+                "conflicts resolve {conflict} --action set --state canceled --result 12345678901234567890123"
+            ),
+            0,
+            "resolved",
+        ),
         (format!("conflicts resolve {conflict} --action keep"), 1, "already_resolved"),
         (format!("tasks show exports {id}"), 0, "12345678901234567890123"),
         ("tasks list --state canceled".into(), 0, "shop"),

@@ -21,9 +21,22 @@ impl Browser {
         let driver = driver.arg(format!("--port={port}")).stdout(Stdio::null()).kill_on_drop(true).spawn();
         let _driver = driver.expect("chromedriver; run scripts/test");
         // The sandbox cannot start as root or in most containers, and only our own pages are opened.
-        let args = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-proxy-server", flag];
+        let args = [
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--disable-background-networking",
+            "--no-proxy-server",
+            flag,
+        ];
         let options = json!({ "goog:chromeOptions": { "args": args } }).as_object().unwrap().clone();
-        let connect = async || ClientBuilder::new(HttpConnector::new()).capabilities(options.clone()).connect(&format!("http://127.0.0.1:{port}")).await.ok();
+        let connect = async || {
+            ClientBuilder::new(HttpConnector::new())
+                .capabilities(options.clone())
+                .connect(&format!("http://127.0.0.1:{port}"))
+                .await
+                .ok()
+        };
         let browser = Self(eventually("the browser starts", connect).await);
         let result = std::panic::AssertUnwindSafe(test(&browser)).catch_unwind().await;
         browser.0.close().await.unwrap();
@@ -44,18 +57,37 @@ impl Browser {
 
     /// Waits for a text, and checks that the page fits its window and holds no provider's markup.
     async fn shows(&self, text: &str) {
-        let found = async || self.script("document.readyState == 'complete' && document.body.innerText").await.as_str()?.contains(text).then_some(());
+        let found = async || {
+            self.script("document.readyState == 'complete' && document.body.innerText")
+                .await
+                .as_str()?
+                .contains(text)
+                .then_some(())
+        };
         eventually(&format!("the page shows {text}"), found).await;
-        assert_eq!(self.script("[document.images.length, document.documentElement.scrollWidth <= innerWidth]").await, json!([0, true]), "{text}");
+        assert_eq!(
+            self.script("[document.images.length, document.documentElement.scrollWidth <= innerWidth]").await,
+            json!([0, true]),
+            "{text}"
+        );
     }
 
     async fn photograph(&self, name: &str) {
-        std::fs::write(format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")), self.0.screenshot().await.unwrap()).unwrap();
+        std::fs::write(
+            format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")),
+            self.0.screenshot().await.unwrap(),
+        )
+        .unwrap();
     }
 }
 
 async fn disputed(server: &Instance, id: &str, text: &str) -> Value {
-    let says = |event_id, rows| with(event(event_id, id, "succeeded"), json!({ "result": { "format": "csv", "rows": rows, "title": text }, "error": (text == MARKUP).then_some(text) }));
+    let says = |event_id, rows| {
+        with(
+            event(event_id, id, "succeeded"),
+            json!({ "result": { "format": "csv", "rows": rows, "title": text }, "error": (text == MARKUP).then_some(text) }),
+        )
+    };
     server.hook(says("EV-9", 1200)).await;
     server.hook(says("EV-14", 1187)).await["conflictId"].clone()
 }
@@ -71,7 +103,10 @@ async fn a_paged_operator_signs_in_and_resolves_by_keyboard() {
         browser.shows("no operator's token").await;
         browser.keys("[name=token]", &("ops-token".to_owned() + &Key::Enter)).await;
         browser.shows("with a different result").await;
-        assert_eq!(browser.script("[...document.querySelectorAll('mark')].map(m => m.innerText.trim())").await, json!([r#""rows": 1200"#, r#""rows": 1187"#]));
+        assert_eq!(
+            browser.script("[...document.querySelectorAll('mark')].map(m => m.innerText.trim())").await,
+            json!([r#""rows": 1200"#, r#""rows": 1187"#])
+        );
         browser.photograph("conflict").await;
 
         browser.keys("[value=set]", " ").await;
@@ -87,7 +122,10 @@ async fn a_paged_operator_signs_in_and_resolves_by_keyboard() {
         browser.photograph("overview").await;
     })
     .await;
-    assert_eq!(world.told(&server).await, ["task.corrected T-92 succeeded 2", "task.settled T-92 succeeded 1"]);
+    assert_eq!(
+        world.told(&server).await,
+        ["task.corrected T-92 succeeded 2", "task.settled T-92 succeeded 1"]
+    );
 }
 
 #[tokio::test]
@@ -105,7 +143,13 @@ async fn on_a_dark_phone_a_providers_markup_stays_text() {
         browser.0.goto(&server.api).await.unwrap();
         browser.keys("[name=token]", &("ops-token".to_owned() + &Key::Enter)).await;
         browser.shows("1 unreadable").await;
-        for (link, text) in [(".figure", "What happened"), ("td a", "Confirmed"), ("dd a", "applied"), ("nav [href$=rejections]", "<img src=x>"), ("nav [href$=notifications]", "answered 400")] {
+        for (link, text) in [
+            (".figure", "What happened"),
+            ("td a", "Confirmed"),
+            ("dd a", "applied"),
+            ("nav [href$=rejections]", "<img src=x>"),
+            ("nav [href$=notifications]", "answered 400"),
+        ] {
             browser.press(link).await;
             browser.shows(text).await;
             browser.photograph(&format!("phone-{}", text.replace(|c: char| !c.is_alphanumeric(), ""))).await;
@@ -128,8 +172,15 @@ async fn on_a_dark_phone_a_providers_markup_stays_text() {
 async fn no_other_site_and_no_forged_cookie_changes_anything() {
     let world = World::embedded().await;
     let server = world.start("unknown_task = 'adopt'\nclient = 'shop'").await;
-    let page = format!("{}/console/conflicts/{}", server.api, disputed(&server, "T-1", "").await.as_str().unwrap());
-    let signed_in = send(server.http.post(format!("{}/console/sign-in", server.api)).body("token=ops-token&next=//elsewhere.example")).await;
+    let page =
+        format!("{}/console/conflicts/{}", server.api, disputed(&server, "T-1", "").await.as_str().unwrap());
+    let signed_in = send(
+        server
+            .http
+            .post(format!("{}/console/sign-in", server.api))
+            .body("token=ops-token&next=//elsewhere.example"),
+    )
+    .await;
     let cookie = signed_in.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap();
     assert!(signed_in.headers["location"] == "/console" && !cookie.contains("ops-token"));
 

@@ -3,7 +3,10 @@
 use crate::support::*;
 
 async fn dead(server: &Instance) -> Value {
-    eventually("one is dead", async || server.admin("notifications?state=dead").await.items().first().cloned()).await
+    eventually("one is dead", async || {
+        server.admin("notifications?state=dead").await.items().first().cloned()
+    })
+    .await
 }
 
 on_both_stores! {

@@ -22,8 +22,13 @@ async fn tls_a_unix_socket_and_an_acl_user_all_work() {
     let (certificate, key) = (world.dir.path().join("ca.pem"), world.dir.path().join("key.pem"));
     std::fs::write(&certificate, issued.cert.pem()).unwrap();
     std::fs::write(&key, issued.signing_key.serialize_pem()).unwrap();
-    let acl = include_str!("../../docs/production.md").lines().find(|line| line.starts_with("user settlehook")).unwrap();
-    let tls = format!("tls-port {tls_port}\ntls-cert-file {certificate:?}\ntls-key-file {key:?}\ntls-auth-clients no");
+    let acl = include_str!("../../docs/production.md")
+        .lines()
+        .find(|line| line.starts_with("user settlehook"))
+        .unwrap();
+    let tls = format!(
+        "tls-port {tls_port}\ntls-cert-file {certificate:?}\ntls-key-file {key:?}\ntls-auth-clients no"
+    );
     let redis = Server::start(&format!("{tls}\nunixsocket DIR/socket\n{acl}")).await;
 
     let stores = [
@@ -39,7 +44,9 @@ async fn tls_a_unix_socket_and_an_acl_user_all_work() {
         assert_eq!(server.admin("summary").await["store"]["durability"], "synced");
         world.audit(server).await;
     }
-    for store in [format!("url = 'rediss://127.0.0.1:{tls_port}'"), world.store.replace("PASSWORD", "wrong-password")] {
+    for store in
+        [format!("url = 'rediss://127.0.0.1:{tls_port}'"), world.store.replace("PASSWORD", "wrong-password")]
+    {
         world.store = store;
         world.configure("");
         let (code, output) = world.run(&["check"]).await;
@@ -57,7 +64,9 @@ async fn the_server_is_waited_for_and_checked() {
     world.redis.as_mut().unwrap().nodes[0].restart().await;
     server.ready().await;
 
-    for (change, durability) in [("CONFIG SET appendfsync everysec", "weak"), ("ACL SETUSER default -config", "unknown")] {
+    for (change, durability) in
+        [("CONFIG SET appendfsync everysec", "weak"), ("ACL SETUSER default -config", "unknown")]
+    {
         world.node().run::<()>(change);
         assert_eq!(server.admin("summary").await["store"]["durability"], durability);
         assert_eq!((world.run(&["check"]).await.0, world.run(&["check", "--strict"]).await.0), (0, 1));
@@ -65,14 +74,18 @@ async fn the_server_is_waited_for_and_checked() {
     world.node().run::<()>("ACL SETUSER default +config");
     world.node().run::<()>("CONFIG SET maxmemory-policy volatile-lru");
     let (code, output) = world.run(&["serve"]).await;
-    assert!(code == 1 && output.contains("volatile-lru") && output.contains("maxmemory-policy noeviction"), "{output}");
+    assert!(
+        code == 1 && output.contains("volatile-lru") && output.contains("maxmemory-policy noeviction"),
+        "{output}"
+    );
 }
 
 /// Redis 7.0 hides the fault: its `WAIT` covers other connections' writes too.
 #[tokio::test]
 async fn a_duplicate_is_not_acknowledged_before_a_replica_holds_the_event() {
     let primary = Server::start_with(servers::valkey(), "").await;
-    let mut replica = Server::start_with(servers::valkey(), &format!("replicaof 127.0.0.1 {}", primary.port)).await;
+    let mut replica =
+        Server::start_with(servers::valkey(), &format!("replicaof 127.0.0.1 {}", primary.port)).await;
     let mut world = World::on(Deployment::of(primary)).await;
     world.store += "wait_replicas = 1";
     let (one, two) = (world.start(ADOPT).await, world.start_again().await);
@@ -120,7 +133,8 @@ async fn one_source_spreads_over_a_cluster_through_a_resharding_and_a_failover()
     let mut reshard = tokio::process::Command::new("redis-cli");
     reshard.args(["--cluster", "reshard", &format!("127.0.0.1:{}", redis.nodes[0].port), "--cluster-yes"]);
     reshard.args(["--cluster-from", &from, "--cluster-to", &to, "--cluster-slots", "1000"]);
-    let (mut resharding, mut sent) = (reshard.stdout(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap(), 100);
+    let (mut resharding, mut sent) =
+        (reshard.stdout(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap(), 100);
     while resharding.try_wait().unwrap().is_none() {
         take_all(&server, sent..sent + 10).await;
         sent += 10;
@@ -143,14 +157,27 @@ async fn a_move_between_stores_keeps_events_ids_and_conflicts() {
     let mut server = world.start(ADOPT).await;
     world.app.answer(401);
     take_all(&server, 0..30).await;
-    let conflict = server.hook(with(event("E-2", "T-1", "failed"), json!({ "result": "x".repeat(9000) }))).await["conflictId"].clone();
+    let conflict = server
+        .hook(with(event("E-2", "T-1", "failed"), json!({ "result": "x".repeat(9000) })))
+        .await["conflictId"]
+        .clone();
     let ids = async |server: &Instance| {
-        server.admin("notifications?client=shop").await.items().iter().map(|one| one["id"].clone()).collect::<Vec<_>>()
+        server
+            .admin("notifications?client=shop")
+            .await
+            .items()
+            .iter()
+            .map(|one| one["id"].clone())
+            .collect::<Vec<_>>()
     };
     let pending = ids(&server).await;
 
     let (cluster, single) = (Deployment::cluster(0).await, Server::start("").await);
-    for (n, store) in [format!("url = '{}'", cluster.url), format!("url = '{}'", single.url()), "path = 'again'".into()].into_iter().enumerate() {
+    for (n, store) in
+        [format!("url = '{}'", cluster.url), format!("url = '{}'", single.url()), "path = 'again'".into()]
+            .into_iter()
+            .enumerate()
+    {
         server.stop().await;
         let file = format!("export-{n}");
         assert_eq!(world.run(&["export", &file]).await.0, 0);
@@ -160,7 +187,13 @@ async fn a_move_between_stores_keeps_events_ids_and_conflicts() {
 
         let text = std::fs::read_to_string(world.dir.path().join(&file)).unwrap();
         let second_line = text.lines().nth(1).unwrap();
-        for spoilt in [&text[..text.len() - 1], &text[..text.len() / 2], &text.replace(&format!("{second_line}\n"), ""), &text.replacen("export 1", "export 2", 1), ""] {
+        for spoilt in [
+            &text[..text.len() - 1],
+            &text[..text.len() / 2],
+            &text.replace(&format!("{second_line}\n"), ""),
+            &text.replacen("export 1", "export 2", 1),
+            "",
+        ] {
             std::fs::write(world.dir.path().join("spoilt"), spoilt).unwrap();
             let (code, output) = world.run(&["import", "spoilt"]).await;
             assert!(code == 1 && output.contains("nothing was imported"), "{output}");
@@ -170,7 +203,10 @@ async fn a_move_between_stores_keeps_events_ids_and_conflicts() {
 
         server = world.start_again().await;
         assert_eq!(server.hook(done(7)).await.gist(), "200 duplicate");
-        assert_eq!((ids(&server).await, &server.conflict("state_mismatch").await["id"]), (pending.clone(), &conflict));
+        assert_eq!(
+            (ids(&server).await, &server.conflict("state_mismatch").await["id"]),
+            (pending.clone(), &conflict)
+        );
     }
     world.app.answer(204);
     assert_eq!(world.told(&server).await.len(), 30);

@@ -8,7 +8,9 @@ use crate::support::*;
 const ADOPT: &str = "unknown_task = 'adopt'\nclient = 'shop'\n";
 
 pub async fn until_taken(server: &Address, body: &Value) -> String {
-    eventually("it is taken", async || Some(server.hook(body).await).filter(|reply| reply.status == 200)).await.gist()
+    eventually("it is taken", async || Some(server.hook(body).await).filter(|reply| reply.status == 200))
+        .await
+        .gist()
 }
 
 async fn is_unavailable(server: &Address, body: &Value) {
@@ -18,7 +20,12 @@ async fn is_unavailable(server: &Address, body: &Value) {
 
 #[tokio::test]
 async fn a_fault_around_the_commit_is_503_and_the_retry_notifies_once() {
-    let cases = [(Fault::CutBefore, "200 applied"), (Fault::CutAfter, "200 duplicate"), (Fault::DropReply, "200 duplicate"), (Fault::Delay, "200 applied")];
+    let cases = [
+        (Fault::CutBefore, "200 applied"),
+        (Fault::CutAfter, "200 duplicate"),
+        (Fault::DropReply, "200 duplicate"),
+        (Fault::Delay, "200 applied"),
+    ];
     join_all(cases.map(async |(fault, retried)| {
         let (world, link) = World::linked().await;
         let (server, done) = (world.start("").await, event("E-1", "T-1", "succeeded"));
@@ -69,7 +76,10 @@ async fn a_store_that_is_frozen_read_only_or_down_is_503_until_it_is_back() {
     let redis = &mut world.redis.as_mut().unwrap().nodes[0];
     redis.kill();
     is_unavailable(&server, &done(4)).await;
-    eventually("it is not ready", async || (server.call("", "GET /readyz", Value::Null).await.status == 503).then_some(())).await;
+    eventually("it is not ready", async || {
+        (server.call("", "GET /readyz", Value::Null).await.status == 503).then_some(())
+    })
+    .await;
     assert_eq!(server.call("", "GET /healthz", Value::Null).await.status, 200);
     redis.restart().await;
     assert_eq!(until_taken(&server, &done(3)).await, "200 duplicate");
@@ -87,7 +97,8 @@ async fn a_full_redis_takes_nothing_in_but_delivers_and_cleans_up() {
     is_unavailable(&server, &event("E-1", "T-2", "succeeded")).await;
     world.app.answer(204);
     assert_eq!(world.told(&server).await, ["task.settled T-1 succeeded 1"]);
-    eventually("only the format is left", async || (world.node().run::<u64>("DBSIZE") == 1).then_some(())).await;
+    eventually("only the format is left", async || (world.node().run::<u64>("DBSIZE") == 1).then_some(()))
+        .await;
     world.node().run::<()>("CONFIG SET maxmemory 0");
     assert_eq!(server.hook(event("E-1", "T-2", "succeeded")).await.gist(), "200 applied");
 }
@@ -103,7 +114,9 @@ async fn the_embedded_store_survives_a_full_disk_and_keeps_other_processes_out()
         let args = ["--pid", &server.child.id().to_string(), &format!("--fsize={bytes}:")];
         assert!(std::process::Command::new("prlimit").args(args).status().unwrap().success());
     };
-    let large = |n: usize| with(event("E-1", &format!("T-{n}"), "succeeded"), json!({ "result": "x".repeat(20_000) }));
+    let large = |n: usize| {
+        with(event("E-1", &format!("T-{n}"), "succeeded"), json!({ "result": "x".repeat(20_000) }))
+    };
     world.app.answer(401);
     limit("5000000");
     let mut taken = 0;
@@ -129,15 +142,22 @@ async fn stalled_connections_and_a_flood_of_large_bodies_starve_no_other_source(
     let server = world.start(&format!("{ADOPT}[sources.flooded]\nsecrets = ['flood']")).await;
     let mut stalled = Vec::new();
     for _ in 0..1000 {
-        let mut stream = tokio::net::TcpStream::connect(server.ingress.trim_start_matches("http://")).await.unwrap();
-        stream.write_all(b"POST /hooks/flooded HTTP/1.1\r\nhost: x\r\ncontent-length: 8000000\r\n\r\n{").await.unwrap();
+        let mut stream =
+            tokio::net::TcpStream::connect(server.ingress.trim_start_matches("http://")).await.unwrap();
+        stream
+            .write_all(b"POST /hooks/flooded HTTP/1.1\r\nhost: x\r\ncontent-length: 8000000\r\n\r\n{")
+            .await
+            .unwrap();
         stalled.push(stream);
     }
     let body = bytes::Bytes::from(vec![b' '; 8 << 20]);
     let flood = join_all((0..200).map(|_| server.post_hook("flooded", "t=1,v1=00", body.clone())));
     let (flood, other) = tokio::join!(flood, server.hook(event("E-1", "T-1", "succeeded")));
     assert_eq!(other.gist(), "200 applied");
-    assert!(flood.iter().any(|reply| reply.status == 503) && flood.iter().all(|reply| matches!(reply.status, 0 | 401 | 503)));
+    assert!(
+        flood.iter().any(|reply| reply.status == 503)
+            && flood.iter().all(|reply| matches!(reply.status, 0 | 401 | 503))
+    );
     assert!(server.peak_mib() < 512, "{} MiB", server.peak_mib());
     drop(stalled);
     assert_eq!(server.post_hook("flooded", "t=1,v1=00", body).await.gist(), "401 bad_signature");

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 fn query(interval: &str) -> String {
-    format!("[sources.exports.query]\nurl = 'PROVIDER/tasks/{{taskId}}'\ninterval = '{interval}'\nmax_interval = '{interval}'\n")
+    format!(
+        "[sources.exports.query]\nurl = 'PROVIDER/tasks/{{taskId}}'\ninterval = '{interval}'\nmax_interval = '{interval}'\n"
+    )
 }
 
 async fn queried(world: &World, path: &str, times: usize) {
@@ -78,6 +80,7 @@ async fn two_instances_share_one_rate() {
     for n in 0..20 {
         servers[n % 2].register(&format!("T-{n}"), json!({})).await;
     }
-    let last = eventually("41 queries", async || world.provider.books().gets.get(40).map(|(_, at)| *at)).await;
+    let last =
+        eventually("41 queries", async || world.provider.books().gets.get(40).map(|(_, at)| *at)).await;
     assert!(last - started >= Duration::from_millis(1950));
 }

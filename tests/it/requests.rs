@@ -15,7 +15,12 @@ pub fn keyed() -> String {
 }
 
 pub async fn submit(server: &Address, id: &str) -> Reply {
-    server.shop(&format!("PUT /v1/requests/exports/{id}?wait=60s"), json!({ "params": { "rows": 10 }, "metadata": "m" })).await
+    server
+        .shop(
+            &format!("PUT /v1/requests/exports/{id}?wait=60s"),
+            json!({ "params": { "rows": 10 }, "metadata": "m" }),
+        )
+        .await
 }
 
 fn ends(request: &Reply) -> Vec<&str> {

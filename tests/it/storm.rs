@@ -61,16 +61,28 @@ impl Storm {
 
     async fn live(&self, n: usize, seed: u64) -> Ledger {
         let mut random = fastrand::Rng::with_seed(seed ^ (n as u64) << 20);
-        let mut ledger = Ledger { task_id: format!("T-{n}"), submitted: random.u8(..20) == 0, ..Ledger::default() };
+        let mut ledger =
+            Ledger { task_id: format!("T-{n}"), submitted: random.u8(..20) == 0, ..Ledger::default() };
         if ledger.submitted {
             let id = format!("R-{n}");
-            let accepted = async || self.insist(async |to| crate::requests::submit(to, &id).await).await["taskId"].as_str().map(String::from);
+            let accepted = async || {
+                self.insist(async |to| crate::requests::submit(to, &id).await).await["taskId"]
+                    .as_str()
+                    .map(String::from)
+            };
             ledger.task_id = eventually("the request is accepted", accepted).await;
         }
         let id = &ledger.task_id;
-        let says = |event_id, status, rows: u8| with(event(event_id, id, status), json!({ "result": { "rows": rows } }));
-        let mut events = vec![event("E-0", id, "running"), says("E-1", "succeeded", 1), says("E-2", "succeeded", 1)];
-        events.extend([says("E-1", "failed", 1), says("E-4", "succeeded", 2)].into_iter().filter(|_| random.u8(..10) == 0));
+        let says = |event_id, status, rows: u8| {
+            with(event(event_id, id, status), json!({ "result": { "rows": rows } }))
+        };
+        let mut events =
+            vec![event("E-0", id, "running"), says("E-1", "succeeded", 1), says("E-2", "succeeded", 1)];
+        events.extend(
+            [says("E-1", "failed", 1), says("E-4", "succeeded", 2)]
+                .into_iter()
+                .filter(|_| random.u8(..10) == 0),
+        );
         let mut sends: Vec<_> = events.iter().flat_map(|event| vec![event; random.usize(1..4)]).collect();
         random.shuffle(&mut sends);
         let (early, late) = sends.split_at(if random.u8(..4) == 0 { random.usize(..sends.len()) } else { 0 });
@@ -84,16 +96,31 @@ impl Storm {
             self.insist(async |to| to.register(id, json!({})).await).await;
         }
         let query = json!({ "status": "succeeded", "result": { "rows": 1 } });
-        let (hooked, queried) = tokio::join!(futures_util::future::join_all(late.iter().map(hook)), self.insist(async |to| to.observe(id, query.clone()).await));
+        let (hooked, queried) = tokio::join!(
+            futures_util::future::join_all(late.iter().map(hook)),
+            self.insist(async |to| to.observe(id, query.clone()).await)
+        );
         replies.extend(hooked.into_iter().chain([(outcome(&query["status"], &query["result"]), queried)]));
 
-        ledger.outcomes = events[1..].iter().map(|event| outcome(&event["status"], &event["result"])).collect();
-        ledger.applied = replies.into_iter().filter(|(_, reply)| reply["outcome"] == "applied").map(|(sent, _)| sent).collect();
+        ledger.outcomes =
+            events[1..].iter().map(|event| outcome(&event["status"], &event["result"])).collect();
+        ledger.applied = replies
+            .into_iter()
+            .filter(|(_, reply)| reply["outcome"] == "applied")
+            .map(|(sent, _)| sent)
+            .collect();
         Ledger { events, ..ledger }
     }
 
     /// One kill at a time, each after its share of the callbacks, and with the deployment whole again.
-    async fn rage(&self, world: &mut World, instances: &mut [Instance], kills: usize, callbacks: usize, seed: u64) {
+    async fn rage(
+        &self,
+        world: &mut World,
+        instances: &mut [Instance],
+        kills: usize,
+        callbacks: usize,
+        seed: u64,
+    ) {
         let mut random = fastrand::Rng::with_seed(seed);
         for kill in 1..=kills {
             while self.callbacks.get() < callbacks * kill / (kills + 1) {
@@ -101,10 +128,17 @@ impl Storm {
             }
             if let Some(redis) = world.redis.as_mut().filter(|_| kill % 2 == 0) {
                 let primaries = redis.primaries();
-                let victim = if random.u8(..4) == 0 { random.usize(..redis.nodes.len()) } else { *random.choice(&primaries).unwrap() };
+                let victim = if random.u8(..4) == 0 {
+                    random.usize(..redis.nodes.len())
+                } else {
+                    *random.choice(&primaries).unwrap()
+                };
                 redis.nodes[victim].kill();
                 if redis.nodes.len() > 1 {
-                    eventually("there are primaries again", async || (redis.primaries().len() == primaries.len()).then_some(())).await;
+                    eventually("there are primaries again", async || {
+                        (redis.primaries().len() == primaries.len()).then_some(())
+                    })
+                    .await;
                 }
                 redis.nodes[victim].restart().await;
                 redis.healed().await;
@@ -122,8 +156,11 @@ impl Storm {
     async fn check(&self, world: &World, ledgers: &[Ledger]) -> Vec<String> {
         let mut told = BTreeMap::<String, Vec<String>>::new();
         for message in world.app.all() {
-            let (data, line) = (&message["data"], outcome(&message["data"]["state"], &message["data"]["result"]));
-            told.entry(data["taskId"].as_str().unwrap_or("none").into()).or_default().push(format!("{} {line}", message["type"]));
+            let (data, line) =
+                (&message["data"], outcome(&message["data"]["state"], &message["data"]["result"]));
+            told.entry(data["taskId"].as_str().unwrap_or("none").into())
+                .or_default()
+                .push(format!("{} {line}", message["type"]));
         }
         let one = async |ledger: &Ledger| {
             let (id, task) = (&ledger.task_id, self.insist(async |to| to.task(&ledger.task_id).await).await);
@@ -135,24 +172,49 @@ impl Storm {
             let checks = [
                 (kept, "an acknowledged event was lost"),
                 (ledger.outcomes.contains(&stored), "its outcome is none that was sent"),
-                (ledger.applied.len() <= 1 && ledger.applied.iter().all(|applied| *applied == stored), "an applied outcome was replaced"),
-                (told.get(id) == Some(&vec![format!("\"task.settled\" {stored}")]), "it has not exactly one task.settled, with its outcome"),
-                (task["conflicts"].as_array().unwrap().len() == ledger.outcomes.len() - 1, "it has not one conflict for each contradiction"),
+                (
+                    ledger.applied.len() <= 1 && ledger.applied.iter().all(|applied| *applied == stored),
+                    "an applied outcome was replaced",
+                ),
+                (
+                    told.get(id) == Some(&vec![format!("\"task.settled\" {stored}")]),
+                    "it has not exactly one task.settled, with its outcome",
+                ),
+                (
+                    task["conflicts"].as_array().unwrap().len() == ledger.outcomes.len() - 1,
+                    "it has not one conflict for each contradiction",
+                ),
             ];
-            checks.into_iter().filter(|(holds, _)| !holds).map(|(_, broken)| format!("{id}: {broken}")).collect::<Vec<_>>()
+            checks
+                .into_iter()
+                .filter(|(holds, _)| !holds)
+                .map(|(_, broken)| format!("{id}: {broken}"))
+                .collect::<Vec<_>>()
         };
         let mut broken = stream::iter(ledgers).map(one).buffer_unordered(4 * SENDERS).concat().await;
         let contradictions: usize = ledgers.iter().map(|ledger| ledger.outcomes.len() - 1).sum();
-        let queued = self.insist(async |to| to.admin("summary").await).await["conflicts"]["open"].as_u64().unwrap() as usize;
+        let queued = self.insist(async |to| to.admin("summary").await).await["conflicts"]["open"]
+            .as_u64()
+            .unwrap() as usize;
         let submitted = ledgers.iter().filter(|ledger| ledger.submitted).count();
-        let counts = [("provider tasks", world.provider.books().created.len(), submitted), ("notified tasks", told.len(), ledgers.len()), ("conflicts", queued, contradictions)];
-        broken.extend(counts.iter().filter(|(_, found, due)| found != due).map(|(what, found, due)| format!("{found} {what}, for {due}")));
+        let counts = [
+            ("provider tasks", world.provider.books().created.len(), submitted),
+            ("notified tasks", told.len(), ledgers.len()),
+            ("conflicts", queued, contradictions),
+        ];
+        broken.extend(
+            counts
+                .iter()
+                .filter(|(_, found, due)| found != due)
+                .map(|(what, found, due)| format!("{found} {what}, for {due}")),
+        );
         broken
     }
 }
 
 async fn storm(name: &str, mut world: World) {
-    let (callbacks, kills, seed) = (setting("STORM_CALLBACKS", 2000), setting("STORM_KILLS", 4), setting("STORM_SEED", 1) as u64);
+    let (callbacks, kills, seed) =
+        (setting("STORM_CALLBACKS", 2000), setting("STORM_KILLS", 4), setting("STORM_SEED", 1) as u64);
     let (started, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
     if world.redis.as_ref().is_some_and(|redis| redis.nodes.len() > 1) {
         world.store += "wait_replicas = 1";
@@ -160,21 +222,38 @@ async fn storm(name: &str, mut world: World) {
     world.configure(CONFIG);
     world.provider.script((0..callbacks).map(|_| if random.u8(..8) == 0 { Act::Close } else { Act::Answer }));
     let count = if world.redis.is_some() { 3 } else { 1 };
-    let mut instances: Vec<_> = (0..count).map(|_| world.spawn(world.command(&["serve", "--log-level", "warn"]))).collect();
+    let mut instances: Vec<_> =
+        (0..count).map(|_| world.spawn(world.command(&["serve", "--log-level", "warn"]))).collect();
     let addresses = RefCell::new(instances.iter().map(|instance| instance.address.clone()).collect());
     let storm = Storm { addresses, callbacks: Cell::new(0), retries: Cell::new(0), calm: Cell::new(false) };
 
     let tasks = stream::iter((0..).take_while(|_| storm.callbacks.get() < callbacks || !storm.calm.get()));
     let living = tasks.map(|n| storm.live(n, seed)).buffer_unordered(SENDERS).collect::<Vec<_>>();
     let (ledgers, ()) = tokio::join!(living, storm.rage(&mut world, &mut instances, kills, callbacks, seed));
-    eventually("the outbox is empty", async || (instances[0].admin("summary").await["notifications"]["pending"] == 0).then_some(())).await;
+    eventually("the outbox is empty", async || {
+        (instances[0].admin("summary").await["notifications"]["pending"] == 0).then_some(())
+    })
+    .await;
 
     let broken = storm.check(&world, &ledgers).await;
-    assert!(broken.is_empty(), "{} promises are broken, such as {:#?}", broken.len(), &broken[..broken.len().min(5)]);
+    assert!(
+        broken.is_empty(),
+        "{} promises are broken, such as {:#?}",
+        broken.len(),
+        &broken[..broken.len().min(5)]
+    );
     instances.truncate(1);
     world.audit(instances.remove(0)).await;
-    let (sent, retries, tasks, redelivered) = (storm.callbacks.get(), storm.retries.get(), ledgers.len(), world.app.inbox().taken.len() - ledgers.len());
-    println!("{name}: {sent} callbacks, {tasks} tasks, {kills} kills, {retries} retries, {redelivered} redeliveries, {:.0?}", started.elapsed());
+    let (sent, retries, tasks, redelivered) = (
+        storm.callbacks.get(),
+        storm.retries.get(),
+        ledgers.len(),
+        world.app.inbox().taken.len() - ledgers.len(),
+    );
+    println!(
+        "{name}: {sent} callbacks, {tasks} tasks, {kills} kills, {retries} retries, {redelivered} redeliveries, {:.0?}",
+        started.elapsed()
+    );
 }
 
 #[tokio::test]

@@ -11,7 +11,9 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 async fn the_openapi_document_stays_and_is_whole() {
     let world = World::embedded().await;
     let document = world.start("").await.call("", "GET /openapi.json", Value::Null).await;
-    for name in document.text.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap()) {
+    for name in
+        document.text.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap())
+    {
         assert!(document["components"]["schemas"][name].is_object(), "{name} is not defined");
     }
     insta::assert_snapshot!(serde_json::to_string_pretty(&document.json).unwrap());
@@ -26,19 +28,33 @@ async fn promtool_accepts_the_metrics_and_the_alert_rules() {
     server.post_hook("made-up", "", "").await;
     server.drained().await;
     let metrics = server.call("", "GET /metrics", Value::Null).await.text;
-    for line in [r#"callbacks_total{source="exports",outcome="applied"} 1"#, r#"conflicts_open{kind="state_mismatch"} 1"#, r#"code="unknown_source"} 1"#] {
+    for line in [
+        r#"callbacks_total{source="exports",outcome="applied"} 1"#,
+        r#"conflicts_open{kind="state_mismatch"} 1"#,
+        r#"code="unknown_source"} 1"#,
+    ] {
         assert!(metrics.contains(line), "{line} in {metrics}");
     }
     assert!(!metrics.contains("made-up") && !metrics.contains("task-id"));
 
     let (file, rules) = (world.dir.path().join("metrics"), format!("{ROOT}/deploy/alerts.yml"));
     std::fs::write(&file, &metrics).unwrap();
-    for (args, input) in [(vec!["metrics"], std::fs::File::open(file).unwrap().into()), (vec!["rules", &rules], Stdio::null())] {
-        let output = Command::new("promtool").arg("check").args(args).stdin(input).output().expect("promtool; run scripts/test");
+    for (args, input) in
+        [(vec!["metrics"], std::fs::File::open(file).unwrap().into()), (vec!["rules", &rules], Stdio::null())]
+    {
+        let output = Command::new("promtool")
+            .arg("check")
+            .args(args)
+            .stdin(input)
+            .output()
+            .expect("promtool; run scripts/test");
         assert!(output.status.success(), "{output:?}");
     }
     let rules = std::fs::read_to_string(rules).unwrap();
-    for name in rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| word.starts_with("settlehook_")) {
+    for name in rules
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with("settlehook_"))
+    {
         assert!(metrics.contains(name), "the rules use {name}, which is no metric");
     }
 }
@@ -52,7 +68,11 @@ async fn json_logs_follow_one_task() {
     server.settle("T-1").await;
     server.logged("delivered").await;
     let lines: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let mut about: Vec<_> = lines.iter().filter(|line| line["task_id"] == "T-1" || line["subject"] == "T-1").map(|line| line["message"].as_str().unwrap()).collect();
+    let mut about: Vec<_> = lines
+        .iter()
+        .filter(|line| line["task_id"] == "T-1" || line["subject"] == "T-1")
+        .map(|line| line["message"].as_str().unwrap())
+        .collect();
     about.sort_unstable();
     assert_eq!(about, ["callback", "notification", "registration"]);
 }
@@ -60,25 +80,58 @@ async fn json_logs_follow_one_task() {
 fn rust_files(path: &Path) -> Vec<PathBuf> {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| rust_files(&entry.unwrap().path())).collect(),
-        Err(_) => path.extension().is_some_and(|extension| extension == "rs").then(|| path.into()).into_iter().collect(),
+        Err(_) => path
+            .extension()
+            .is_some_and(|extension| extension == "rs")
+            .then(|| path.into())
+            .into_iter()
+            .collect(),
     }
 }
 
 #[test]
 fn imports_point_towards_the_domain() {
-    let layers: [&[&str]; 8] = [&["domain"], &["outbound", "source", "telemetry"], &["store"], &["config"], &["engine"], &["http", "workers"], &["app"], &["cli"]];
+    let layers: [&[&str]; 8] = [
+        &["domain"],
+        &["outbound", "source", "telemetry"],
+        &["store"],
+        &["config"],
+        &["engine"],
+        &["http", "workers"],
+        &["app"],
+        &["cli"],
+    ];
     let level = |name: &str| layers.iter().position(|layer| layer.contains(&name));
     let (source, mut checked) = (Path::new(ROOT).join("src"), 0);
     for file in rust_files(&source) {
-        let module = file.strip_prefix(&source).unwrap().iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+        let module = file
+            .strip_prefix(&source)
+            .unwrap()
+            .iter()
+            .next()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .trim_end_matches(".rs");
         let (Some(own), text) = (level(module), std::fs::read_to_string(&file).unwrap()) else { continue };
-        for used in text.split("crate::").skip(1).map(|rest| rest.split(|c: char| !c.is_ascii_lowercase()).next().unwrap()) {
+        for used in text
+            .split("crate::")
+            .skip(1)
+            .map(|rest| rest.split(|c: char| !c.is_ascii_lowercase()).next().unwrap())
+        {
             // What is not a module is an export of the root, which only the command line may use.
-            assert!(used == module || level(used).map_or(module == "cli", |other| other < own), "{file:?} uses {used}");
+            assert!(
+                used == module || level(used).map_or(module == "cli", |other| other < own),
+                "{file:?} uses {used}"
+            );
             checked += 1;
         }
         for impure in ["tokio", "async fn", "std::fs", "std::io", "SystemTime::now", "Instant", "fastrand"] {
-            assert!(module != "domain" || !text.replace("/// Instants", "").replace("//! Instants", "").contains(impure), "{file:?} uses {impure}");
+            assert!(
+                module != "domain"
+                    || !text.replace("/// Instants", "").replace("//! Instants", "").contains(impure),
+                "{file:?} uses {impure}"
+            );
         }
     }
     assert!(checked > 100);

@@ -1,1 +1,151 @@
+use super::*;
+use crate::domain::fixtures::*;
+use crate::domain::policy::Submitting;
+use crate::domain::{Deadline, End, Named, Policy, Retry, Via};
 
+fn request(keyed: bool) -> Bench<Request> {
+    let retry = Retry { attempts: 3, base: SECOND, cap: SECOND, budget: 60 * SECOND };
+    let policy = Policy {
+        submitting: Some(Submitting { keyed, lookup: true, timeout: SECOND, retry }),
+        ..Policy::default()
+    };
+    let (owner, deadline) = (Some("ours".into()), Some(Deadline::After(10 * SECOND)));
+    let terms = Registration { client: "shop".into(), owner, deadline, ..Registration::default() };
+    let fingerprint = Fingerprint::new(None, None, &terms);
+    Bench::of(Request::new(("exports", "R-1"), None, terms, fingerprint, Time::default()), policy)
+}
+
+impl Bench<Request> {
+    fn begin(&mut self, may_call: bool) -> Option<Work> {
+        self.now = self.now.max(self.record.due()?);
+        self.with(|request, cx| request.begin(may_call, cx))
+    }
+
+    fn lease(&mut self) -> Time {
+        let Some(Work::Submit(lease)) = self.begin(true) else { panic!("no attempt is due") };
+        lease
+    }
+
+    fn end(&mut self, lease: Time, (status, end): (Option<u16>, End), task_id: Option<&str>) {
+        let attempt = Attempt { at: lease, status, end };
+        let answer = Answer { attempt, task_id: task_id.map(String::from), body: None, retry_after: None };
+        self.with(|request, cx| request.end_attempt(lease, answer, cx));
+    }
+
+    fn hear(&mut self, task_id: &str, owner: &str) -> Claimed {
+        let event =
+            Observation { owner: Some(owner.into()), ..observation(Via::Callback, "running", &self.policy) };
+        self.with(|request, cx| request.hear(task_id, &event, cx))
+    }
+}
+
+const NO_LINE: (Option<u16>, End) = (None, End::NotConnected);
+const TIMEOUT: (Option<u16>, End) = (None, End::Timeout);
+
+const fn answered(status: u16) -> (Option<u16>, End) {
+    (Some(status), End::Complete)
+}
+
+#[test]
+fn only_certainty_rejects() {
+    for (keyed, answers, expected) in [
+        (true, vec![answered(400)], "rejected"),
+        (true, vec![NO_LINE, answered(404)], "rejected"),
+        (false, vec![NO_LINE; 3], "rejected"),
+        (true, vec![TIMEOUT, answered(400)], "unknown"),
+        (true, vec![TIMEOUT, NO_LINE, NO_LINE], "unknown"),
+        (true, vec![answered(408), answered(409), answered(429)], "unknown"),
+        (true, vec![answered(500), answered(302), answered(200)], "unknown"),
+        (false, vec![(Some(400), End::ClosedEarly)], "unknown"),
+        (false, vec![NO_LINE, answered(503)], "unknown"),
+    ] {
+        let mut request = request(keyed);
+        for answer in &answers {
+            let lease = request.lease();
+            request.end(lease, *answer, None);
+        }
+        assert_eq!(
+            (request.record.attempts.len(), &request.told),
+            (answers.len(), &vec![format!("request.{expected} 1")]),
+            "{answers:?}"
+        );
+        assert_eq!(request.record.conflicts.any_open(), expected == "unknown");
+    }
+}
+
+#[test]
+fn a_lost_lease_is_a_doubtful_attempt_whose_late_answer_still_counts() {
+    let mut request = request(false);
+    let lease = request.lease();
+    assert_eq!((request.begin(true), request.record.state), (None, RequestState::Unknown));
+    request.end(lease, answered(200), Some("T-1"));
+    assert_eq!(request.begin(true), Some(Work::Bind("T-1".into())));
+    assert_eq!(request.with(|request, cx| request.conclude("T-1", true, cx)), None);
+    assert_eq!(
+        (request.record.state.name(), request.record.conflicts.any_open(), request.record.due()),
+        ("accepted", false, None)
+    );
+}
+
+#[test]
+fn the_first_task_id_wins_and_only_the_right_owner_binds() {
+    let mut request = request(true);
+    assert_eq!(
+        [request.hear("T-0", "theirs"), request.hear("T-1", "ours"), request.hear("T-1", "ours")],
+        [Claimed::Nothing, Claimed::Pending, Claimed::Pending]
+    );
+    assert!(matches!(request.hear("T-2", "ours"), Claimed::Mismatch(_)));
+    request.with(|request, cx| request.conclude("T-1", true, cx));
+    assert_eq!(
+        (request.hear("T-1", "ours"), open_kinds(&request.record.conflicts)),
+        (Claimed::Nothing, vec!["request_mismatch"])
+    );
+    assert_eq!(request.record.timer(), None);
+}
+
+#[test]
+fn a_task_that_is_not_free_leaves_the_request_unknown() {
+    let mut request = request(true);
+    let lease = request.lease();
+    request.end(lease, answered(201), Some("T-1"));
+    assert!(request.with(|request, cx| request.conclude("T-1", false, cx)).is_some());
+    assert_eq!(open_kinds(&request.record.conflicts), ["request_mismatch", "unknown_request"]);
+}
+
+#[test]
+fn stopping_hears_the_attempt_out_and_a_new_round_keeps_the_doubt() {
+    let mut request = request(true);
+    let lease = request.lease();
+    request.with(Request::stop);
+    assert_eq!(request.record.state, RequestState::Submitting);
+    request.end(lease, TIMEOUT, None);
+    request.step(Request::retry).unwrap();
+    let lease = request.lease();
+    request.end(lease, answered(400), None);
+    assert_eq!(
+        (request.alerts, request.told),
+        (1, vec!["request.unknown 1".to_owned(), "request.unknown 3".into()])
+    );
+}
+
+#[test]
+fn what_was_never_sent_is_rejected_and_a_callback_for_it_is_a_mismatch() {
+    let (mut stopped, mut refused) = (request(true), request(true));
+    stopped.with(Request::stop);
+    while refused.record.due().is_some() {
+        assert_eq!(refused.begin(false), None);
+    }
+    assert_eq!((refused.now.millis(), &refused.told), (60_000, &stopped.told));
+    assert!(stopped.record.state == RequestState::Rejected && stopped.record.timer().is_some());
+    assert!(matches!(stopped.hear("T-1", "ours"), Claimed::Mismatch(_)));
+}
+
+#[test]
+fn lookups_go_on_until_the_deadline() {
+    let mut request = request(false);
+    let lease = request.lease();
+    request.end(lease, TIMEOUT, None);
+    let times: Vec<_> =
+        std::iter::from_fn(|| request.begin(true).map(|_| request.now.millis() / 1000)).take(20).collect();
+    assert_eq!((times, request.record.timer()), (vec![0, 1, 3, 7, 10], None));
+}

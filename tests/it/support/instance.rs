@@ -64,7 +64,10 @@ pub fn now() -> u64 {
 }
 
 pub fn sign(secret: &str, at: u64, body: &[u8]) -> String {
-    let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(format!("{at}.")).chain_update(body);
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes())
+        .unwrap()
+        .chain_update(format!("{at}."))
+        .chain_update(body);
     format!("t={at},v1={}", hex::encode(mac.finalize().into_bytes()))
 }
 
@@ -91,7 +94,11 @@ impl Instance {
         let mut urls = line.split([' ', ',']).filter(|word| word.starts_with("http")).map(String::from);
         let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let http = http.pool_idle_timeout(std::time::Duration::from_secs(5)).build().unwrap();
-        Self { child, address: Address { ingress: urls.next().unwrap(), api: urls.next().unwrap(), http }, log }
+        Self {
+            child,
+            address: Address { ingress: urls.next().unwrap(), api: urls.next().unwrap(), http },
+            log,
+        }
     }
 
     pub fn signal(&self, name: &str) {
@@ -143,13 +150,17 @@ impl std::ops::Deref for Instance {
 
 impl Address {
     pub async fn ready(&self) {
-        eventually("it is ready", async || (self.call("", "GET /readyz", Value::Null).await.status == 200).then_some(())).await;
+        eventually("it is ready", async || {
+            (self.call("", "GET /readyz", Value::Null).await.status == 200).then_some(())
+        })
+        .await;
     }
 
     /// `line` is a method and a path.
     pub async fn call(&self, token: &str, line: &str, body: Value) -> Reply {
         let (method, path) = line.split_once(' ').unwrap();
-        let request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.api)).bearer_auth(token);
+        let request =
+            self.http.request(method.parse().unwrap(), format!("{}{path}", self.api)).bearer_auth(token);
         send(if body.is_null() { request } else { request.json(&body) }).await
     }
 
@@ -183,7 +194,13 @@ impl Address {
     }
 
     pub async fn post_hook(&self, path: &str, signature: &str, body: impl Into<reqwest::Body>) -> Reply {
-        send(self.http.post(format!("{}/hooks/{path}", self.ingress)).header("x-signature", signature).body(body)).await
+        send(
+            self.http
+                .post(format!("{}/hooks/{path}", self.ingress))
+                .header("x-signature", signature)
+                .body(body),
+        )
+        .await
     }
 
     /// Registers a task and settles it as succeeded, with the event `E-1`.
@@ -194,7 +211,10 @@ impl Address {
 
     /// Waits for an open conflict of a kind.
     pub async fn conflict(&self, kind: &str) -> Value {
-        eventually(&format!("{kind} opens"), async || self.admin(&format!("conflicts?kind={kind}")).await.items().first().cloned()).await
+        eventually(&format!("{kind} opens"), async || {
+            self.admin(&format!("conflicts?kind={kind}")).await.items().first().cloned()
+        })
+        .await
     }
 
     pub async fn resolve(&self, id: &Value, body: Value) -> Reply {
@@ -203,6 +223,9 @@ impl Address {
 
     /// Waits until the outbox is empty. What has not arrived by then was never created.
     pub async fn drained(&self) {
-        eventually("the outbox is empty", async || (self.admin("summary").await["notifications"]["pending"] == 0).then_some(())).await;
+        eventually("the outbox is empty", async || {
+            (self.admin("summary").await["notifications"]["pending"] == 0).then_some(())
+        })
+        .await;
     }
 }

@@ -53,7 +53,15 @@ impl World {
     pub async fn embedded() -> Self {
         let (app, alerts, provider) = (App::start().await, App::start().await, Provider::start().await);
         let notify = "timeout = '2s'\nretry = { base = '20ms', cap = '100ms' }".into();
-        Self { dir: tempfile::tempdir().unwrap(), store: String::new(), notify, redis: None, app, alerts, provider }
+        Self {
+            dir: tempfile::tempdir().unwrap(),
+            store: String::new(),
+            notify,
+            redis: None,
+            app,
+            alerts,
+            provider,
+        }
     }
 
     pub async fn redis() -> Self {
@@ -81,8 +89,13 @@ impl World {
 
     /// `more` goes on in the table of the source `exports`. `PROVIDER` in it stands for the provider's URL.
     pub fn configure(&self, more: &str) {
-        let (Self { store, notify, app, alerts, .. }, more) = (self, more.replace("PROVIDER", &self.provider.url));
-        let secrets = if more.split('[').next().unwrap().contains("secrets =") { String::new() } else { format!("secrets = ['old', '{SECRET}']") };
+        let (Self { store, notify, app, alerts, .. }, more) =
+            (self, more.replace("PROVIDER", &self.provider.url));
+        let secrets = if more.split('[').next().unwrap().contains("secrets =") {
+            String::new()
+        } else {
+            format!("secrets = ['old', '{SECRET}']")
+        };
         let text = format!(
             "server = {{ ingress = '127.0.0.1:0', api = '127.0.0.1:0' }}
             operators.ops.token = 'ops-token'
@@ -111,7 +124,10 @@ impl World {
 
     pub fn spawn(&self, command: Command) -> Instance {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        Instance::spawn(command, self.dir.path().join(format!("{}.log", COUNT.fetch_add(1, Ordering::Relaxed))))
+        Instance::spawn(
+            command,
+            self.dir.path().join(format!("{}.log", COUNT.fetch_add(1, Ordering::Relaxed))),
+        )
     }
 
     pub async fn start(&self, more: &str) -> Instance {
@@ -130,9 +146,15 @@ impl World {
         instance.drained().await;
         let line = |message: &Value| {
             let data = &message["data"];
-            let subject = ["taskId", "requestId", "eventId"].iter().map(|name| &data[name]).find(|id| !id.is_null());
+            let subject =
+                ["taskId", "requestId", "eventId"].iter().map(|name| &data[name]).find(|id| !id.is_null());
             let parts = [&message["type"], subject.unwrap(), &data["state"], &data["revision"]];
-            parts.iter().filter(|part| !part.is_null()).map(|part| part.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")
+            parts
+                .iter()
+                .filter(|part| !part.is_null())
+                .map(|part| part.to_string().replace('"', ""))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let mut lines: Vec<_> = self.app.all().iter().map(line).collect();
         lines.sort();

@@ -43,16 +43,29 @@ impl App {
 
     pub async fn start() -> Self {
         let (listener, port) = listen().await;
-        let app = Self { url: format!("http://127.0.0.1:{port}/events"), status: Arc::new(204.into()), ..Self::default() };
+        let app = Self {
+            url: format!("http://127.0.0.1:{port}/events"),
+            status: Arc::new(204.into()),
+            ..Self::default()
+        };
         let own = app.clone();
-        let router = Router::new().fallback(async move |headers: HeaderMap, body: String| own.receive(headers, body).await);
-        tokio::spawn(axum::serve(listener, router.layer(axum::extract::DefaultBodyLimit::disable())).into_future());
+        let router = Router::new()
+            .fallback(async move |headers: HeaderMap, body: String| own.receive(headers, body).await);
+        tokio::spawn(
+            axum::serve(listener, router.layer(axum::extract::DefaultBodyLimit::disable())).into_future(),
+        );
         app
     }
 
-    async fn receive(&self, headers: HeaderMap, body: String) -> (StatusCode, [(&'static str, &'static str); 1]) {
-        let (id, status) = (headers["webhook-id"].to_str().unwrap().to_owned(), self.status.load(Ordering::SeqCst));
-        let verified = standardwebhooks::Webhook::new(NOTIFY_SECRET).unwrap().verify(body.as_bytes(), &headers);
+    async fn receive(
+        &self,
+        headers: HeaderMap,
+        body: String,
+    ) -> (StatusCode, [(&'static str, &'static str); 1]) {
+        let (id, status) =
+            (headers["webhook-id"].to_str().unwrap().to_owned(), self.status.load(Ordering::SeqCst));
+        let verified =
+            standardwebhooks::Webhook::new(NOTIFY_SECRET).unwrap().verify(body.as_bytes(), &headers);
         {
             let mut inbox = self.inbox.lock().unwrap();
             inbox.calls += 1;
@@ -80,7 +93,12 @@ impl App {
     /// The distinct notifications that were taken, in order.
     pub fn all(&self) -> Vec<Value> {
         let (inbox, mut seen) = (self.inbox(), std::collections::HashSet::new());
-        inbox.taken.iter().filter(|id| seen.insert(*id)).map(|id| serde_json::from_str(&inbox.offered[id]).unwrap()).collect()
+        inbox
+            .taken
+            .iter()
+            .filter(|id| seen.insert(*id))
+            .map(|id| serde_json::from_str(&inbox.offered[id]).unwrap())
+            .collect()
     }
 
     pub async fn called(&self, times: usize) {
@@ -171,7 +189,14 @@ impl Provider {
             Act::Close => return Ok(()),
             Act::Hang => return stream.read_to_end(&mut body).await.map(drop),
         };
-        stream.write_all(format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{answer}").as_bytes()).await?;
+        stream
+            .write_all(
+                format!(
+                    "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{answer}"
+                )
+                .as_bytes(),
+            )
+            .await?;
         while matches!(act, Act::Trickle | Act::TooLarge) {
             tokio::time::sleep(Duration::from_millis(20)).await;
             stream.write_all(b" ").await?;
@@ -184,13 +209,19 @@ impl Provider {
         if let Some(rest) = head.strip_prefix("GET ") {
             let path = rest.split(' ').next().unwrap();
             books.gets.push((path.into(), Instant::now()));
-            return books.pages.get(path).map_or((Act::Refuse(404), "{}".into()), |page| (Act::Answer, page.clone()));
+            return books
+                .pages
+                .get(path)
+                .map_or((Act::Refuse(404), "{}".into()), |page| (Act::Answer, page.clone()));
         }
         books.submissions.push(format!("{head}{body}"));
         let act = books.script.pop_front().unwrap_or(Act::Answer);
         if let Act::Refuse(_) = act {
             // Some providers repeat what they were sent, credentials and all.
-            return (act, json!({ "error": "no", "echo": body.contains("echo").then_some(head) }).to_string());
+            return (
+                act,
+                json!({ "error": "no", "echo": body.contains("echo").then_some(head) }).to_string(),
+            );
         }
         let known = books.created.iter().position(|other| key.is_some() && *other == key);
         let number = known.unwrap_or_else(|| {
@@ -223,11 +254,14 @@ pub struct Link {
 impl Link {
     pub async fn to(redis_port: u16) -> Self {
         let (listener, port) = listen().await;
-        let link = Self { url: format!("redis://127.0.0.1:{port}"), armed: Arc::default(), holding: Arc::default() };
+        let link =
+            Self { url: format!("redis://127.0.0.1:{port}"), armed: Arc::default(), holding: Arc::default() };
         let own = link.clone();
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                tokio::spawn(own.clone().relay(near, TcpStream::connect(("127.0.0.1", redis_port)).await.unwrap()));
+                tokio::spawn(
+                    own.clone().relay(near, TcpStream::connect(("127.0.0.1", redis_port)).await.unwrap()),
+                );
             }
         });
         link

@@ -54,13 +54,20 @@ impl Server {
     pub async fn start_with(program: PathBuf, config: &str) -> Self {
         let (port, dir) = (free_port(), tempfile::tempdir().unwrap());
         let sentinel = config.contains("sentinel monitor");
-        let storage = if sentinel { "" } else { "save \"\"\nappendonly yes\nappendfsync always\nrepl-diskless-sync-delay 0" };
+        let storage = if sentinel {
+            ""
+        } else {
+            "save \"\"\nappendonly yes\nappendfsync always\nrepl-diskless-sync-delay 0"
+        };
         let file = dir.path().join("server.conf");
         let config = config.replace("DIR", dir.path().to_str().unwrap());
-        std::fs::write(&file, format!("port {port}\nbind 127.0.0.1\nlogfile log\n{storage}\n{config}\n")).unwrap();
+        std::fs::write(&file, format!("port {port}\nbind 127.0.0.1\nlogfile log\n{storage}\n{config}\n"))
+            .unwrap();
         let mut command = Command::new(&program);
         command.arg(file).args(sentinel.then_some("--sentinel")).current_dir(&dir).stdout(Stdio::null());
-        let child = command.spawn().unwrap_or_else(|error| panic!("{program:?} is needed ({error}); run scripts/test"));
+        let child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("{program:?} is needed ({error}); run scripts/test"));
         let server = Self { port, dir, child, command };
         server.answers().await;
         server
@@ -71,7 +78,8 @@ impl Server {
     }
 
     pub fn try_run<T: FromRedisValue>(&self, line: &str) -> RedisResult<T> {
-        let mut connection = redis::Client::open(self.url())?.get_connection_with_timeout(Duration::from_secs(10))?;
+        let mut connection =
+            redis::Client::open(self.url())?.get_connection_with_timeout(Duration::from_secs(10))?;
         redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>()).query(&mut connection)
     }
 
@@ -124,12 +132,16 @@ impl Deployment {
     pub async fn sentinel() -> Self {
         let primary = Server::start("").await;
         let replica = Server::start(&format!("replicaof 127.0.0.1 {}", primary.port)).await;
-        eventually("the replica is up", async || primary.says("INFO replication", "state=online").then_some(())).await;
+        eventually("the replica is up", async || {
+            primary.says("INFO replication", "state=online").then_some(())
+        })
+        .await;
         let config = format!(
             "sentinel monitor main 127.0.0.1 {} 2\nsentinel down-after-milliseconds main 1500\nsentinel failover-timeout main 3000",
             primary.port
         );
-        let sentinels = vec![Server::start(&config).await, Server::start(&config).await, Server::start(&config).await];
+        let sentinels =
+            vec![Server::start(&config).await, Server::start(&config).await, Server::start(&config).await];
         let url = format!("redis+sentinel://{}/main", addresses(&sentinels).join(","));
         let deployment = Self { url, nodes: vec![primary, replica], sentinels };
         deployment.healed().await;
@@ -145,15 +157,25 @@ impl Deployment {
         }
         let mut create = tokio::process::Command::new("redis-cli");
         create.args(["--cluster", "create"]).args(addresses(&nodes));
-        let output = create.args(["--cluster-replicas", &replicas.to_string(), "--cluster-yes"]).output().await.unwrap();
+        let output = create
+            .args(["--cluster-replicas", &replicas.to_string(), "--cluster-yes"])
+            .output()
+            .await
+            .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-        let deployment = Self { url: format!("redis+cluster://{}", addresses(&nodes).join(",")), nodes, sentinels: Vec::new() };
+        let deployment = Self {
+            url: format!("redis+cluster://{}", addresses(&nodes).join(",")),
+            nodes,
+            sentinels: Vec::new(),
+        };
         deployment.healed().await;
         deployment
     }
 
     pub fn primaries(&self) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|node| self.nodes[*node].says("INFO replication", "role:master")).collect()
+        (0..self.nodes.len())
+            .filter(|node| self.nodes[*node].says("INFO replication", "role:master"))
+            .collect()
     }
 
     /// Waits until the deployment could survive the next loss of a node.
@@ -161,10 +183,15 @@ impl Deployment {
         let clustered = self.url.contains("cluster");
         let primaries = if clustered { 3 } else { 1 };
         let node_is_well = |node: &Server| {
-            (node.says("INFO replication", "role:master") || node.says("INFO replication", "master_link_status:up"))
-                && (!clustered || (node.says("CLUSTER INFO", "cluster_state:ok") && !node.says("CLUSTER NODES", "fail")))
+            (node.says("INFO replication", "role:master")
+                || node.says("INFO replication", "master_link_status:up"))
+                && (!clustered
+                    || (node.says("CLUSTER INFO", "cluster_state:ok") && !node.says("CLUSTER NODES", "fail")))
         };
-        let sentinel_is_well = |sentinel: &Server| sentinel.says("INFO sentinel", "status=ok") && sentinel.says("INFO sentinel", "slaves=1,sentinels=3");
+        let sentinel_is_well = |sentinel: &Server| {
+            sentinel.says("INFO sentinel", "status=ok")
+                && sentinel.says("INFO sentinel", "slaves=1,sentinels=3")
+        };
         eventually("the deployment is whole", async || {
             let well = self.nodes.iter().all(node_is_well) && self.sentinels.iter().all(sentinel_is_well);
             (well && self.primaries().len() == primaries).then_some(())

@@ -1,36 +1,31 @@
 //! The embedded store: one redb file, synced at each commit.
 
+mod file;
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::fs::{DirBuilder, File, TryLockError};
 use std::ops::Bound;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition, TableError};
 
+use self::file::DatabaseFile;
 use super::format::Format;
 use super::{Durability, DurabilityLevel, Entry, Key, Scan, StoreError, Stored, Token, Txn};
 use crate::domain::Time;
 
 const FORMAT: TableDefinition<&str, &str> = TableDefinition::new("format");
 const RECORDS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("records");
-const CACHE_BYTES: usize = 128 << 20;
 const SCAN_PAGE: usize = 256;
 
 type IndexTable<'a> = TableDefinition<'a, &'static [u8], ()>;
 
-pub struct Embedded(Arc<Shared>);
-
-struct Shared {
-    file: PathBuf,
-    /// `None` after an I/O error, from which redb recovers only by being opened again.
-    database: RwLock<Option<Database>>,
-    /// The last commit failed.
-    failing: AtomicBool,
+pub struct Embedded {
+    file: Arc<DatabaseFile>,
     /// Keeps other processes out, also while the database is closed.
     _lock: File,
 }
@@ -57,17 +52,18 @@ impl Embedded {
         {
             format.admit(found.as_bytes())?;
         }
-        let database = open_database(&file).map_err(|error| unfit(&error))?;
-        match stored_format(&database).map_err(|error| unfit(&error))? {
+        let file = DatabaseFile::new(file);
+        match file.run(stored_format).map_err(|error| unfit(&error))? {
             Some(found) => format.admit(found.as_bytes())?,
             None => {
-                write_format(&database, &format).map_err(|error| unfit(&error))?;
+                file.run(|database| write_format(database, &format)).map_err(|error| unfit(&error))?;
                 // The file's name has to outlive a power cut too.
                 File::open(folder).and_then(|folder| folder.sync_all()).map_err(|error| unfit(&error))?;
             }
         }
-        let (database, failing) = (RwLock::new(Some(database)), AtomicBool::new(false));
-        Ok(Self(Arc::new(Shared { file, database, failing, _lock: lock })))
+        // A store that is full from the start can still be worked off.
+        _ = file.make_reserve();
+        Ok(Self { file: file.into(), _lock: lock })
     }
 
     /// redb has one writer, and a larger group shares its sync more widely.
@@ -89,10 +85,24 @@ impl Embedded {
     }
 
     pub async fn commit(&self, token: Token, txns: Vec<Txn>) -> Vec<Result<bool, StoreError>> {
+        if !self.file.is_full() {
+            return self.commit_together(token, txns).await;
+        }
+        // One at a time, so that each fits in the reserve and frees room for the next.
+        let mut landed = Vec::new();
+        for txn in txns {
+            landed.extend(if txn.intake {
+                vec![Err(full())]
+            } else {
+                self.commit_together(token, vec![txn]).await
+            });
+        }
+        landed
+    }
+
+    async fn commit_together(&self, token: Token, txns: Vec<Txn>) -> Vec<Result<bool, StoreError>> {
         let count = txns.len();
-        let landed = self.blocking(move |database| commit(database, token, &txns)).await;
-        self.0.failing.store(landed.is_err(), Ordering::Relaxed);
-        match landed {
+        match self.blocking(move |database| commit(database, token, &txns)).await {
             Ok(landed) => landed.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error); count],
         }
@@ -140,11 +150,11 @@ impl Embedded {
     }
 
     pub async fn probe(&self) -> Result<(), StoreError> {
-        if self.0.failing.load(Ordering::Relaxed) {
-            self.blocking(|database| write_format(database, &Format::current(1))).await?;
-            self.0.failing.store(false, Ordering::Relaxed);
+        if self.file.is_full() {
+            let file = self.file.clone();
+            _ = tokio::task::spawn_blocking(move || file.look_for_room()).await;
         }
-        Ok(())
+        if self.file.is_full() { Err(full()) } else { Ok(()) }
     }
 
     pub async fn durability(&self) -> Result<Durability, StoreError> {
@@ -170,34 +180,16 @@ impl Embedded {
         &self,
         work: impl FnOnce(&Database) -> Result<T, redb::Error> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let shared = self.0.clone();
-        let done = tokio::task::spawn_blocking(move || shared.run(work)).await;
+        let file = self.file.clone();
+        let done = tokio::task::spawn_blocking(move || file.run(work)).await;
         done.map_err(|error| error.to_string())
             .and_then(|result| result.map_err(|error| error.to_string()))
             .map_err(StoreError::Unavailable)
     }
 }
 
-impl Shared {
-    fn run<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, redb::Error> {
-        let result = loop {
-            if let Some(database) = &*self.database.read().unwrap_or_else(PoisonError::into_inner) {
-                break work(database);
-            }
-            let mut slot = self.database.write().unwrap_or_else(PoisonError::into_inner);
-            if slot.is_none() {
-                *slot = Some(open_database(&self.file)?);
-            }
-        };
-        if let Err(redb::Error::Io(_) | redb::Error::PreviousIo) = &result {
-            *self.database.write().unwrap_or_else(PoisonError::into_inner) = None;
-        }
-        result
-    }
-}
-
-fn open_database(file: &Path) -> Result<Database, redb::Error> {
-    Ok(Database::builder().set_cache_size(CACHE_BYTES).create(file)?)
+fn full() -> StoreError {
+    StoreError::Unavailable("its disk is full or failing".into())
 }
 
 fn stored_format(database: &impl ReadableDatabase) -> Result<Option<String>, redb::Error> {

@@ -1,0 +1,163 @@
+//! The load: keep-alive connections that send distinct signed callbacks, and an endpoint that counts notifications.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use hmac::{Hmac, KeyInit, Mac};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+
+pub const SECRET: &str = "benchmark-secret";
+pub const CONNECTIONS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Each settles a task of its own.
+    Settle,
+    /// The same, signed for adnanh/webhook, which knows no timestamp.
+    Untimed,
+    Contradict,
+    OneTask,
+    Forged,
+    Register,
+}
+
+pub fn mac(parts: &[&[u8]]) -> Hmac<sha2::Sha256> {
+    parts.iter().fold(Hmac::new_from_slice(SECRET.as_bytes()).unwrap(), |mac, part| mac.chain_update(part))
+}
+
+fn request(kind: Kind, n: usize) -> String {
+    if kind == Kind::Register {
+        return format!(
+            "PUT /v1/tasks/exports/task-{n:012} HTTP/1.1\r\nhost: b\r\nauthorization: Bearer shop\r\n\r\n"
+        );
+    }
+    const TEXT: &str = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_";
+    let (task, status) = (
+        if kind == Kind::OneTask { 0 } else { n },
+        if kind == Kind::Contradict { "failed" } else { "succeeded" },
+    );
+    let result = format!(
+        r#"{{"rows":{task},"format":"csv","url":"https://files.example/{task:012}?token={}"}}"#,
+        TEXT.repeat(13)
+    );
+    let body = format!(
+        r#"{{"eventId":"event-{n:012}","taskId":"task-{task:012}","status":"{status}","result":{result}}}"#
+    );
+    let at = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().to_string();
+    let hex = |parts: &[&[u8]]| hex::encode(mac(parts).finalize().into_bytes());
+    let signature = match kind {
+        Kind::Untimed => hex(&[body.as_bytes()]),
+        Kind::Forged => format!("t={at},v1={}", hex(&[body.as_bytes()])),
+        _ => format!("t={at},v1={}", hex(&[at.as_bytes(), b".", body.as_bytes()])),
+    };
+    let head = "POST /hooks/exports HTTP/1.1\r\nhost: b\r\ncontent-type: application/json";
+    format!("{head}\r\nx-signature: {signature}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+}
+
+/// Reads one HTTP message. `false` at the end of the stream.
+async fn read_message(stream: &mut TcpStream, buffer: &mut Vec<u8>) -> bool {
+    buffer.clear();
+    while stream.read_buf(buffer).await.is_ok_and(|size| size > 0) {
+        let Some(end) = buffer.windows(4).position(|window| window == b"\r\n\r\n") else { continue };
+        let mut lines =
+            std::str::from_utf8(&buffer[..end]).unwrap().lines().filter_map(|line| line.split_once(": "));
+        let length = lines.find(|(name, _)| name.eq_ignore_ascii_case("content-length"));
+        if buffer.len() >= end + 4 + length.map_or(0, |(_, length)| length.parse().unwrap()) {
+            return true;
+        }
+    }
+    false
+}
+
+pub struct Connection(TcpStream, Vec<u8>);
+
+impl Connection {
+    pub async fn open(port: u16) -> Self {
+        let stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(stream, Vec::with_capacity(4096))
+    }
+
+    /// Any answer but the expected one ends the benchmark.
+    pub async fn send(&mut self, kind: Kind, n: usize) {
+        self.0.write_all(request(kind, n).as_bytes()).await.unwrap();
+        let expected: &[u8] = match kind {
+            Kind::Register => b"201",
+            Kind::Forged => b"401",
+            _ => b"200",
+        };
+        let answered = read_message(&mut self.0, &mut self.1).await;
+        assert!(answered && &self.1[9..12] == expected, "{}", String::from_utf8_lossy(&self.1));
+    }
+}
+
+/// Sends as fast as the answers come, and gives the requests a second.
+pub async fn flat_out(port: u16, kind: Kind, numbers: std::ops::Range<usize>) -> f64 {
+    let (next, started) = (Arc::new(AtomicUsize::new(numbers.start)), Instant::now());
+    let mut senders = tokio::task::JoinSet::new();
+    for next in vec![next; CONNECTIONS] {
+        senders.spawn(async move {
+            let mut connection = Connection::open(port).await;
+            while let Some(n) = Some(next.fetch_add(1, Relaxed)).filter(|n| *n < numbers.end) {
+                connection.send(kind, n).await;
+            }
+        });
+    }
+    senders.join_all().await;
+    numbers.len() as f64 / started.elapsed().as_secs_f64()
+}
+
+/// The p99 in milliseconds. Each request counts from when it was due, so a stall is not left out.
+pub async fn at_rate(port: u16, rate: f64, count: usize) -> f64 {
+    let (due, next) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicUsize::new(0)));
+    let start = Instant::now() + Duration::from_millis(100);
+    let due_at = move |n: usize| start + Duration::from_secs_f64(n as f64 / rate);
+    let mut senders = tokio::task::JoinSet::new();
+    for (due, next) in vec![(due.clone(), next); CONNECTIONS] {
+        senders.spawn(async move {
+            let (mut connection, mut took) = (Connection::open(port).await, Vec::new());
+            while let Some(n) = due
+                .acquire()
+                .await
+                .ok()
+                .map(|turn| (turn.forget(), next.fetch_add(1, Relaxed)).1)
+                .filter(|n| *n < count)
+            {
+                connection.send(Kind::Settle, n).await;
+                took.push(due_at(n).elapsed());
+            }
+            took
+        });
+    }
+    // A thread, because tokio's timer ticks only every millisecond.
+    std::thread::spawn(move || {
+        for n in 0..count + CONNECTIONS {
+            std::thread::sleep(due_at(n).saturating_duration_since(Instant::now()));
+            due.add_permits(1);
+        }
+    });
+    let mut took = senders.join_all().await.concat();
+    took.sort();
+    took[took.len() * 99 / 100].as_secs_f64() * 1000.0
+}
+
+/// A notify endpoint. Gives its port, and the count of what has arrived.
+pub async fn sink() -> (u16, watch::Receiver<usize>) {
+    let (listener, (count, counted)) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::channel(0));
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            let (count, mut buffer) = (count.clone(), Vec::with_capacity(4096));
+            tokio::spawn(async move {
+                while read_message(&mut stream, &mut buffer).await {
+                    count.send_modify(|count| *count += 1);
+                    _ = stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await;
+                }
+            });
+        }
+    });
+    (port, counted)
+}

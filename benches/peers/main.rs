@@ -1,0 +1,277 @@
+//! settlehook beside its peers, on loopback. `docs/performance.md` explains each row.
+//!
+//! Arguments pick sections: `rates`, `latency`, `size`, `idle`, `cluster`, `scale`. `ROUNDS` is 5 by default,
+//! and `ROWS` keeps only the rates whose name holds it.
+
+mod load;
+#[allow(unused, reason = "shared with the integration tests, which use the rest")]
+#[path = "../../tests/it/support/servers.rs"]
+mod servers;
+mod subjects;
+
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use load::{Connection, Kind, at_rate, flat_out, sink};
+use servers::{Deployment, Server, eventually};
+use subjects::{Subject, cpu_seconds};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const RATES: [(&str, usize); 13] = [
+    ("limit", 150_000),
+    ("floor", 100_000),
+    ("adnanh/webhook", 8000),
+    ("Redis, adopted", 60_000),
+    ("Redis, registered", 60_000),
+    ("Redis, delivered", 40_000),
+    ("Redis, duplicates", 30_000),
+    ("Redis, one task", 40_000),
+    ("Redis, forged", 80_000),
+    ("embedded, adopted", 25_000),
+    ("embedded, registered", 25_000),
+    ("embedded, delivered", 15_000),
+    ("embedded, duplicates", 15_000),
+];
+
+#[derive(Default)]
+struct Figures(Vec<(String, Vec<f64>)>);
+
+impl Figures {
+    fn add(&mut self, name: &str, value: f64) {
+        match self.0.iter_mut().find(|(known, _)| known == name) {
+            Some((_, values)) => values.push(value),
+            None => self.0.push((name.into(), vec![value])),
+        }
+    }
+
+    fn median(&self, name: &str) -> Option<f64> {
+        self.0.iter().find(|(known, _)| known == name).map(|(_, values)| median(values.clone()))
+    }
+
+    fn print(&self) {
+        for (name, values) in &self.0 {
+            let (least, most) = values
+                .iter()
+                .fold((f64::MAX, 0.0_f64), |(least, most), value| (least.min(*value), most.max(*value)));
+            let digits = if most < 100.0 { 2 } else { 0 };
+            println!(
+                "{name:<58} {:>10.digits$}  ({least:.digits$} to {most:.digits$})",
+                median(values.clone())
+            );
+        }
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+async fn rate(figures: &mut Figures, row: &str, count: usize) {
+    let (redis, (sink_port, mut arrived)) = (Server::start("").await, sink().await);
+    let (store, case) = row.split_once(", ").unwrap_or((row, ""));
+    let url = matches!(store, "Redis" | "floor").then(|| redis.url());
+    let (subject, kind) = match (store, case) {
+        ("limit" | "floor", _) => (Subject::naive(url.as_deref()).await, Kind::Settle),
+        ("adnanh/webhook", _) => (Subject::webhook().await, Kind::Untimed),
+        (_, "one task") => (Subject::settlehook(url.as_deref(), None, "").await, Kind::OneTask),
+        (_, "forged") => (Subject::settlehook(url.as_deref(), None, "").await, Kind::Forged),
+        _ => (
+            Subject::settlehook(url.as_deref(), (case == "delivered").then_some(sink_port), "").await,
+            Kind::Settle,
+        ),
+    };
+    match case {
+        "registered" => _ = flat_out(subject.api, Kind::Register, 0..count).await,
+        "duplicates" => _ = flat_out(subject.port, kind, 0..count).await,
+        _ => {}
+    }
+    let (started, before) = (Instant::now(), [cpu_seconds(&subject.child), cpu_seconds(&redis.child)]);
+    flat_out(subject.port, kind, 0..count).await;
+    if case == "delivered" {
+        figures.add(&format!("{row}: backlog at the end"), count.saturating_sub(*arrived.borrow()) as f64);
+        arrived.wait_for(|arrived| *arrived >= count).await.unwrap();
+    }
+    figures.add(row, count as f64 / started.elapsed().as_secs_f64());
+    if matches!(case, "" | "adopted" | "registered") && store != "adnanh/webhook" {
+        figures.add(
+            &format!("{row}: own CPU, µs each"),
+            (cpu_seconds(&subject.child) - before[0]) * 1e6 / count as f64,
+        );
+        url.inspect(|_| {
+            figures.add(
+                &format!("{row}: Redis CPU, µs each"),
+                (cpu_seconds(&redis.child) - before[1]) * 1e6 / count as f64,
+            )
+        });
+    }
+    // Every request has been answered, so exactly as many outcomes have to be stored.
+    match (store, case) {
+        ("floor", _) => assert_eq!(redis.run::<usize>("DBSIZE"), count),
+        (_, "adopted" | "registered" | "duplicates") => assert_eq!(subject.pending().await, count),
+        (_, "one task" | "forged") => assert_eq!(subject.pending().await, usize::from(kind == Kind::OneTask)),
+        _ => {}
+    }
+}
+
+async fn latency(figures: &mut Figures, rate: f64) {
+    for name in ["floor", "settlehook"] {
+        let start = async |redis: &Server, sink| match name {
+            "floor" => Subject::naive(Some(&redis.url())).await,
+            _ => Subject::settlehook(Some(&redis.url()), sink, "").await,
+        };
+        let redis = Server::start("").await;
+        figures.add(
+            &format!("{name}: p99 at {rate:.0} a second, ms"),
+            at_rate(start(&redis, None).await.port, rate, rate as usize * 3).await,
+        );
+
+        let (redis, (sink_port, mut arrived)) = (Server::start("").await, sink().await);
+        let subject = start(&redis, Some(sink_port)).await;
+        let (mut connection, mut took) = (Connection::open(subject.port).await, Vec::new());
+        for n in 0..200 {
+            tokio::time::sleep(Duration::from_millis(3)).await;
+            let started = Instant::now();
+            connection.send(Kind::Settle, n).await;
+            arrived.wait_for(|arrived| name == "floor" || *arrived > n).await.unwrap();
+            took.push(started.elapsed().as_secs_f64() * 1000.0);
+        }
+        figures.add(&format!("{name}: a lone callback, all the way, ms"), median(took));
+    }
+}
+
+fn used_memory(redis: &Server) -> f64 {
+    redis.run::<redis::InfoDict>("INFO memory").get("used_memory").unwrap()
+}
+
+fn file_bytes(subject: &Subject) -> f64 {
+    subject.dir.path().join("data/settlehook.redb").metadata().unwrap().blocks() as f64 * 512.0
+}
+
+/// The instance is frozen until every task is due, so that expiry is timed by itself.
+async fn size(figures: &mut Figures) {
+    const COUNT: usize = 50_000;
+    let (redis, (sink_port, _arrived)) = (Server::start("").await, sink().await);
+    let subject = Subject::settlehook(Some(&redis.url()), Some(sink_port), "retention = '12s'").await;
+    let empty = used_memory(&redis);
+    flat_out(subject.port, Kind::Settle, 0..COUNT).await;
+    eventually("all is delivered", async || (subject.pending().await == 0).then_some(())).await;
+    servers::signal(&subject.child, "STOP");
+    tokio::time::sleep(Duration::from_secs(12)).await;
+    figures.add("Redis: bytes a task, during retention", (used_memory(&redis) - empty) / COUNT as f64);
+    servers::signal(&subject.child, "CONT");
+    let started = Instant::now();
+    eventually("all have shrunk", async || {
+        (redis.run::<usize>("ZCARD settlehook:{0}:i:tasks") == 0).then_some(())
+    })
+    .await;
+    figures.add("Redis: tasks expired a second", COUNT as f64 / started.elapsed().as_secs_f64());
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    figures.add("Redis: bytes a task, after retention", (used_memory(&redis) - empty) / COUNT as f64);
+
+    let subject = Subject::settlehook(None, Some(sink_port), "").await;
+    flat_out(subject.port, Kind::Settle, 0..COUNT).await;
+    figures.add("embedded: bytes of file a task, during retention", file_bytes(&subject) / COUNT as f64);
+}
+
+async fn idle(figures: &mut Figures) {
+    let redis = Server::start("").await;
+    for (name, url) in [("Redis", Some(redis.url())), ("embedded", None)] {
+        let query = format!(
+            "query = {{ url = 'http://127.0.0.1:{}/{{taskId}}', interval = '1h' }}",
+            servers::free_port()
+        );
+        let subject = Subject::settlehook(url.as_deref(), None, &query).await;
+        flat_out(subject.api, Kind::Register, 0..100_000).await;
+        let before = cpu_seconds(&subject.child);
+        tokio::time::sleep(Duration::from_secs(15)).await;
+        figures.add(
+            &format!("{name}: idle with 100,000 open tasks, % of a core"),
+            (cpu_seconds(&subject.child) - before) / 0.15,
+        );
+    }
+}
+
+async fn cluster(figures: &mut Figures) {
+    const COUNT: usize = 30_000;
+    let cluster = Deployment::cluster(0).await;
+    let subject = Subject::settlehook(Some(&cluster.url), None, "").await;
+    figures.add("Cluster, adopted", flat_out(subject.port, Kind::Settle, 0..COUNT).await);
+    figures.add("Cluster: own CPU, µs each", cpu_seconds(&subject.child) * 1e6 / COUNT as f64);
+    assert_eq!(subject.pending().await, COUNT);
+    for (n, node) in cluster.nodes.iter().enumerate() {
+        let tasks = node.run::<f64>("DBSIZE") / 2.0;
+        figures.add(&format!("Cluster, primary {n}: % of the tasks"), tasks * 100.0 / COUNT as f64);
+        figures.add(&format!("Cluster, primary {n}: CPU, µs each"), cpu_seconds(&node.child) * 1e6 / tasks);
+    }
+}
+
+async fn scale(figures: &mut Figures) {
+    for name in ["Redis", "embedded"] {
+        let redis = Server::start("").await;
+        let (subject, mut stored) =
+            (Subject::settlehook((name == "Redis").then(|| redis.url()).as_deref(), None, "").await, 0);
+        for size in [100_000, 1_000_000] {
+            flat_out(subject.port, Kind::Settle, stored..size).await;
+            flat_out(subject.port, Kind::Contradict, size - 500..size).await;
+            for from in (size..size + 50_000).step_by(10_000) {
+                figures.add(
+                    &format!("{name}, {size} stored"),
+                    flat_out(subject.port, Kind::Settle, from..from + 10_000).await,
+                );
+            }
+            for _ in 0..51 {
+                let started = Instant::now();
+                assert_eq!(subject.get("admin/conflicts").await["items"].as_array().unwrap().len(), 50);
+                figures.add(
+                    &format!("{name}, {size} stored: a page of conflicts, ms"),
+                    started.elapsed().as_secs_f64() * 1000.0,
+                );
+            }
+            stored = size + 50_000;
+        }
+        assert_eq!(subject.pending().await, stored);
+        figures.add(&format!("{name}: peak MiB with {stored} notifications waiting"), subject.peak_mib());
+    }
+}
+
+async fn run(wanted: impl Fn(&str) -> bool) {
+    let rounds = std::env::var("ROUNDS").map_or(5, |rounds| rounds.parse().unwrap());
+    let (rows, mut figures) = (std::env::var("ROWS").unwrap_or_default(), Figures::default());
+    for _ in (0..rounds).filter(|_| wanted("rates")) {
+        for (row, count) in RATES.iter().filter(|(row, _)| rows.split('|').any(|part| row.contains(part))) {
+            rate(&mut figures, row, *count).await;
+        }
+    }
+    if wanted("latency") && figures.median("Redis, adopted").is_none() {
+        rate(&mut figures, "Redis, adopted", 60_000).await;
+    }
+    let half = figures.median("Redis, adopted").unwrap_or_default() / 2.0;
+    for _ in (0..rounds).filter(|_| wanted("latency")) {
+        latency(&mut figures, half).await;
+    }
+    for section in ["size", "idle", "cluster", "scale"].into_iter().filter(|section| wanted(section)) {
+        match section {
+            "size" => size(&mut figures).await,
+            "idle" => idle(&mut figures).await,
+            "cluster" => cluster(&mut figures).await,
+            _ => scale(&mut figures).await,
+        }
+    }
+    println!("Medians, with the least and the most. A row without a unit is requests a second.");
+    figures.print();
+}
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
+    if let [command, port, redis @ ..] = args.as_slice()
+        && command == "naive"
+    {
+        let serving = subjects::naive_receiver(port.parse().unwrap(), redis.first().map(String::as_str));
+        return tokio::runtime::Runtime::new().unwrap().block_on(serving);
+    }
+    let one_thread = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    one_thread.block_on(run(|section| args.is_empty() || args.iter().any(|arg| arg == section)));
+}

@@ -1,0 +1,85 @@
+use super::*;
+use crate::domain::conflict::{Choice, MAX_RESOLVED, Verbatim};
+use crate::domain::{Decision, Json};
+
+fn set(state: State, result: Option<&str>) -> Choice {
+    Choice::Set(Verbatim { state, result: result.map(|text| Json::parse(text).unwrap()), error: None })
+}
+
+impl Bench<Task> {
+    pub(super) fn resolve(&mut self, choice: Choice) -> Print {
+        let id = self.record.conflicts.open().next().unwrap().id;
+        self.step(|task, cx| task.resolve(id, &decision(choice), cx)).unwrap();
+        id
+    }
+}
+
+#[test]
+fn what_an_operator_ruled_against_opens_nothing() {
+    let mut task = registered(Policy::default());
+    task.hear("1", "succeeded 1");
+    task.hear("2", "failed");
+    let kept = task.resolve(Choice::Keep);
+    assert_eq!(task.receipt("3", "failed").conflict, Some(kept));
+
+    task.hear("4", "succeeded 2");
+    let overruled = task.resolve(set(State::Succeeded, None));
+    for (id, text) in [("5", "succeeded 1"), ("6", "succeeded 2")] {
+        assert_eq!(task.receipt(id, text).conflict, Some(overruled));
+    }
+    assert_eq!((task.result(), task.open().len(), task.told.len()), ("null", 0, 2));
+}
+
+#[test]
+fn allow_does_not_move_what_an_operator_set() {
+    let mut task =
+        registered(allowing(&[(State::Succeeded, State::Failed), (State::Canceled, State::Succeeded)]));
+    task.step(|task, cx| task.set(&decision(set(State::Succeeded, None)), cx)).unwrap();
+    assert_eq!([task.hear("1", "failed"), task.hear("2", "canceled")], ["conflict"; 2]);
+    assert_eq!(task.told, ["task.settled succeeded 1"]);
+}
+
+#[test]
+fn a_set_is_safe_to_repeat_and_respects_the_revision() {
+    let mut task = registered(Policy::default());
+    task.hear("1", "succeeded");
+    let mut set_at = |revision, result| {
+        let decision = Decision { revision: Some(revision), ..decision(set(State::Failed, Some(result))) };
+        task.step(|task, cx| task.set(&decision, cx))
+    };
+    let changed = |revision| Err(Refusal::TaskChanged(revision).into());
+    assert_eq!(
+        [set_at(0, "1"), set_at(1, "1"), set_at(1, "1.0"), set_at(1, "2"), set_at(2, "1")],
+        [changed(1), Ok(()), Ok(()), changed(2), Ok(())]
+    );
+    assert_eq!((task.hear("2", "succeeded"), task.open().len(), task.told.len()), ("conflict", 0, 2));
+}
+
+#[test]
+fn a_foreign_outcome_can_be_accepted_only_if_it_is_one() {
+    let mut task = unregistered(Policy::default());
+    task.register(Registration { owner: Some("ours".into()), ..shop() }).unwrap();
+    let Heard::NotOwner(open) = task.hear_from(None, "1", "running") else { panic!("taken") };
+    assert!(task.step(|task, cx| task.resolve(open, &decision(Choice::Accept), cx)).is_err());
+    task.resolve(Choice::Keep);
+    assert_eq!(task.hear_from(None, "1", "running"), Heard::NotOwner(open));
+    task.hear_from(None, "2", "failed");
+    task.resolve(Choice::Accept);
+    assert_eq!((task.open().len(), task.told), (0, vec!["task.settled failed 1".to_owned()]));
+}
+
+#[test]
+fn endless_decisions_stay_bounded_and_keep_the_first_settlement() {
+    let mut task = registered(Policy::default());
+    task.hear("first", "succeeded 0");
+    for n in 1..100 {
+        task.query(&format!("succeeded {n}"));
+        task.resolve(Choice::Accept);
+    }
+    let history = task.record.history.entries();
+    assert_eq!(
+        (history.len(), history[0].outcome.name(), history[1].outcome.name()),
+        (history::MAX_HISTORY, "applied", "superseded")
+    );
+    assert_eq!((task.record.conflicts.iter().count(), task.record.revision()), (MAX_RESOLVED, 100));
+}

@@ -1,0 +1,191 @@
+use super::*;
+use crate::domain::conflict::Choice;
+use crate::domain::policy::{OnConflict, Polling};
+
+const DAY: u64 = 86_400;
+
+fn polled(fetch_result: bool) -> Policy {
+    let mut policy = Policy::default();
+    policy.rules.polling =
+        Some(Polling { interval: 10 * SECOND, max_interval: 40 * SECOND, timeout: SECOND, fetch_result });
+    policy
+}
+
+impl Bench<Task> {
+    /// Goes to the task's timer. Gives that time in seconds, and whether the task is still there.
+    fn wake(&mut self) -> (u64, bool) {
+        self.now = self.record.timer().unwrap();
+        (self.now.millis() / 1000, self.with(Task::wake))
+    }
+
+    fn begin(&mut self) -> QueryTicket {
+        self.now = self.now.max(self.record.watch.query_at.unwrap());
+        self.with(|task, cx| task.begin_query(cx)).unwrap()
+    }
+
+    fn end(&mut self, ticket: QueryTicket, answer: Option<&str>) {
+        let answer = answer.map(|text| observation(Via::Query, text, &self.policy));
+        self.step(|task, cx| task.end_query(ticket, answer, cx)).unwrap();
+    }
+
+    /// Makes the next query, and gives its time in seconds.
+    fn poll(&mut self, answer: Option<&str>) -> u64 {
+        let ticket = self.begin();
+        self.end(ticket, answer);
+        self.now.millis() / 1000
+    }
+}
+
+#[test]
+fn a_deadline_makes_unknown_which_stays_until_an_outcome() {
+    let mut task = registered(Policy::default());
+    assert_eq!(task.wake(), (DAY, true));
+    assert_eq!(
+        (task.hear("1", "running"), task.record.state(), task.open()),
+        ("progress", State::Unknown, vec!["deadline"])
+    );
+    task.resolve(Choice::Extend(Deadline::After(SECOND)));
+    assert_eq!((task.record.state(), task.wake()), (State::Running, (DAY + 1, true)));
+    task.resolve(Choice::Keep);
+    assert_eq!(task.record.timer(), None);
+    task.hear("2", "succeeded");
+    assert_eq!(task.told, ["task.unknown unknown 0", "task.unknown unknown 0", "task.settled succeeded 1"]);
+}
+
+#[test]
+fn a_settled_task_shrinks_and_is_then_forgotten() {
+    let mut task = registered(Policy::default());
+    task.hear("1", "succeeded 1");
+    assert_eq!((task.wake(), task.result()), ((7 * DAY, true), "null"));
+    assert_eq!(task.with(|task, cx| task.forgotten_no_sooner_than(cx)).millis(), 90 * DAY * 1000);
+    assert_eq!((task.hear("1", "succeeded 2"), task.result()), ("already_settled", "null"));
+    assert_eq!(
+        (task.register(shop()), task.hear("2", "failed"), task.record.timer()),
+        (Ok(false), "conflict", None)
+    );
+    task.resolve(Choice::Keep);
+    assert_eq!([task.wake(), task.wake()], [(14 * DAY, true), (97 * DAY, false)]);
+    assert_eq!(task.told.len(), 1);
+}
+
+#[test]
+fn parked_progress_expires_and_a_parked_outcome_is_flagged() {
+    let mut task = unregistered(Policy { retention: SECOND, ..Policy::default() });
+    task.hear("1", "running");
+    assert_eq!(task.wake(), (1, false));
+    task.hear("2", "failed");
+    assert_eq!((task.wake(), task.open(), task.record.timer()), ((3601, true), vec!["unknown_task"], None));
+}
+
+#[test]
+fn a_kind_that_comes_with_a_callback_brings_its_deadline() {
+    let mut policy = Policy::default();
+    policy.kinds.insert("slow".into(), Rules { deadline: Deadline::Never, ..Rules::default() });
+    for (given, expected) in [(None, None), (Some(Deadline::After(SECOND)), Some(Time::from_millis(1000)))] {
+        let mut task = unregistered(policy.clone());
+        task.register(Registration { deadline: given, ..shop() }).unwrap();
+        task.step(|task, cx| {
+            task.hear(observation(Via::Callback, "running", cx.policy), Some("slow"), false, cx)
+        })
+        .unwrap();
+        assert_eq!((task.record.kind.as_deref(), task.record.timer()), (Some("slow"), expected));
+    }
+}
+
+#[test]
+fn gaps_grow_and_queries_end_with_the_task_or_its_tracking() {
+    let mut task = registered(polled(false));
+    assert_eq!(task.with(|task, cx| task.begin_query(cx)), None);
+    assert_eq!(
+        [None, Some("running"), Some("running"), Some("failed")].map(|answer| task.poll(answer)),
+        [10, 30, 70, 110]
+    );
+    assert_eq!((task.record.watch.query_at, task.record.history.entries().len()), (None, 2));
+
+    let mut task = registered(polled(false));
+    let ticket = task.begin();
+    task.with(|task, cx| task.untrack(cx));
+    task.end(ticket, None);
+    assert_eq!((task.record.watch.query_at, task.record.timer()), (None, None));
+}
+
+#[test]
+fn only_a_query_begun_after_the_deadline_is_the_last() {
+    let mut task = registered(polled(false));
+    let early = task.begin();
+    task.wake();
+    task.end(early, None);
+    assert_eq!((task.record.state(), task.poll(None)), (State::Pending, DAY));
+    assert_eq!((task.record.state(), task.record.watch.query_at), (State::Unknown, None));
+
+    let mut starved = registered(polled(false));
+    assert_eq!([starved.wake().0, starved.wake().0], [DAY, DAY + 300]);
+    assert_eq!(starved.told, ["task.unknown unknown 0"]);
+}
+
+#[test]
+fn a_lease_that_has_passed_on_reschedules_nothing() {
+    let mut task = registered(polled(false));
+    let (lost, _current) = (task.begin(), task.begin());
+    let before = task.record.watch.clone();
+    task.end(lost, Some("running"));
+    assert_eq!((task.record.state(), &task.record.watch), (State::Running, &before));
+}
+
+#[test]
+fn the_wait_for_a_result_ends_with_it_or_after_30_seconds() {
+    for ending in ["result", "empty answer", "timer"] {
+        let mut task = registered(polled(true));
+        task.hear("1", "succeeded");
+        assert_eq!((task.poll(Some("running")), task.told.len()), (0, 0));
+        match ending {
+            "result" => assert_eq!(task.query("succeeded 1"), "already_settled"),
+            "empty answer" => assert_eq!(task.poll(Some("succeeded")), 1),
+            _ => assert_eq!(task.wake().0, 30),
+        }
+        assert_eq!(
+            (task.record.watch.query_at, task.told),
+            (None, vec!["task.settled succeeded 1".to_owned()])
+        );
+    }
+    let mut complete = registered(polled(true));
+    complete.hear("1", "succeeded 1");
+    assert_eq!(complete.told.len(), 1);
+}
+
+#[test]
+fn the_provider_decides_only_if_allowed_clear_and_in_time() {
+    let disputed = |on_conflict| {
+        let mut task = registered(Policy { on_conflict, ..polled(false) });
+        task.hear("1", "succeeded 1");
+        task.hear("2", "succeeded 2");
+        task
+    };
+    for (on_conflict, answer, result, open) in [
+        (OnConflict::AskProvider, "succeeded 2", "2", 0),
+        (OnConflict::AskProvider, "succeeded 1", "1", 0),
+        (OnConflict::AskProvider, "succeeded", "1", 1),
+        (OnConflict::Queue, "succeeded 2", "1", 1),
+    ] {
+        let mut task = disputed(on_conflict);
+        task.poll(Some(answer));
+        assert_eq!(
+            (task.result(), task.open().len(), task.record.watch.query_at),
+            (result, open, None),
+            "{answer}"
+        );
+        assert_eq!(task.record.conflicts.iter().next().unwrap().evidence.len(), 2);
+    }
+
+    let mut changed = disputed(OnConflict::AskProvider);
+    let third = crate::domain::conflict::Verbatim { state: State::Failed, result: None, error: None };
+    changed.step(|task, cx| task.set(&decision(Choice::Set(third)), cx)).unwrap();
+    changed.poll(Some("succeeded 2"));
+    assert_eq!((changed.record.state(), changed.open().len()), (State::Failed, 1));
+
+    let mut silent = disputed(OnConflict::Queue);
+    assert_eq!(
+        std::iter::from_fn(|| silent.record.watch.query_at.map(|_| silent.poll(None))).take(99).count(),
+        8
+    );
+}
