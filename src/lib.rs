@@ -26,7 +26,8 @@
 //! | `http`, `workers` | What drives the engine: requests, and things falling due |
 //! | `engine` | The use cases, the records and group commit |
 //! | `config` | The config file |
-//! | `store`, `source`, `outbound`, `telemetry` | Storage; reading providers; calling out; metrics and logs |
+//! | `store` | Keys, indexes and guarded commits, on Redis or redb |
+//! | `source`, `outbound`, `telemetry` | Reading providers; calling out; metrics and logs |
 //! | `domain` | Every business decision, as pure functions |
 
 mod app;
@@ -35,6 +36,9 @@ pub mod cli;
 mod config;
 mod domain;
 mod engine;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod http;
 mod outbound;
 mod source;

@@ -13,8 +13,8 @@ use toml::de::{DeTable, DeValue};
 
 use super::ConfigError;
 use super::keys::{self, Keys};
-use crate::domain::Named;
 use crate::domain::json::Pointer;
+use crate::domain::{Named, parse_duration};
 
 pub type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -276,7 +276,7 @@ impl<'a> Value<'a> {
 
     pub fn duration(&self) -> Result<Duration> {
         const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
-        let span = self.text().ok().and_then(|text| humantime::parse_duration(&text).ok());
+        let span = self.text().ok().and_then(|text| parse_duration(&text));
         span.filter(|span| (Duration::from_millis(1)..=CENTURY).contains(span)).ok_or_else(|| {
             self.error(r#"must be a duration from "1ms" to 100 years, such as "250ms", "30s" or "7d""#)
         })

@@ -34,7 +34,7 @@ pub use request::Request;
 pub use retry::{Attempt, End, Retry};
 pub use stray::{Mark, Stray, StrayBody};
 pub use task::Task;
-pub use time::Time;
+pub use time::{Time, parse_duration};
 
 /// The longest id, owner or status word that is accepted, in bytes.
 pub const MAX_ID: usize = 4096;

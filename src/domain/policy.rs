@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::json::Pointer;
-use super::{State, Time, named};
+use super::{State, Time, named, parse_duration};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -27,6 +27,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// The client that takes unregistered tasks, if they are adopted.
+    pub fn adopting(&self) -> Option<&Adopter> {
+        self.adopter.as_ref().filter(|_| self.unknown_task == UnknownTask::Adopt)
+    }
+
     pub fn rules(&self, kind: Option<&str>) -> &Rules {
         kind.and_then(|kind| self.kinds.get(kind)).unwrap_or(&self.rules)
     }
@@ -165,8 +170,8 @@ impl FromStr for Deadline {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match humantime::parse_duration(text) {
-            Ok(span) if !span.is_zero() => Ok(Self::After(span)),
+        match parse_duration(text) {
+            Some(span) if !span.is_zero() => Ok(Self::After(span)),
             _ if text == "never" => Ok(Self::Never),
             _ => Err("must be a duration above zero, such as \"30s\" or \"24h\", or \"never\""),
         }

@@ -49,3 +49,10 @@ impl Serialize for Time {
         if to.is_human_readable() { to.collect_str(self) } else { to.serialize_u64(self.0) }
     }
 }
+
+/// Reads `250ms`, `30s` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    // humantime panics on a sum that just overflows, which a text this small cannot reach.
+    let small = text.len() <= 40 && text.split(char::is_alphabetic).all(|number| number.trim().len() <= 10);
+    small.then(|| humantime::parse_duration(text).ok())?
+}

@@ -36,7 +36,11 @@ impl Engine {
         let reception = self.run(Mode::Intake, key, move |tx| match &shared.subject {
             Subject::Task(task) => hear(tx, key, &source, &shared, task),
             Subject::Unmapped(stray) => {
-                forward(tx, &source, &shared)?;
+                let task =
+                    tx.load_or(task_key(&source, shared.task_id().unwrap_or_default()), Task::default)?;
+                if !task.record.is_foreign(shared.owner.as_deref(), tx.config.policy(&source)) {
+                    forward(tx, &source, &shared)?;
+                }
                 let conflict = keep(tx, key, stray)?;
                 Ok(taken(&shared, Outcome::Conflict, Some(conflict)))
             }

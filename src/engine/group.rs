@@ -26,7 +26,7 @@ const MAX_JOBS: usize = 256;
 /// A group takes on no further job once it has read and written this much.
 const MAX_BYTES: usize = 4 << 20;
 /// Shelved values in one read, since their size is not known beforehand.
-const MAX_VALUES: usize = 4;
+const MAX_VALUES: usize = 2;
 /// Tries after which a shelved value that is still missing counts as lost.
 const MAX_STALE: u32 = 4;
 /// An entry due within this time rings its worker's bell. Workers find later ones by themselves.
@@ -38,6 +38,10 @@ struct Job {
     mode: Mode,
     key: Key,
     tries: u32,
+    /// In this try: something was read just for it, so it is seen through in this group.
+    begun: bool,
+    /// In this try: it was neither refused nor only a read, so its answer vouches for a commit.
+    acted: bool,
     work: Box<dyn Work>,
 }
 
@@ -95,7 +99,8 @@ impl Lanes {
     ) -> Result<T> {
         let unavailable = |why: &str| Error::Store(StoreError::Unavailable(why.into()));
         let (caller, answer) = oneshot::channel();
-        let job = Job { mode, key, tries: 0, work: Box::new(Pending { step, answer: None, caller }) };
+        let work = Box::new(Pending { step, answer: None, caller });
+        let job = Job { mode, key, tries: 0, begun: false, acted: false, work };
         let lane = &self.0[usize::from(key.partition()) % self.0.len()];
         lane.try_send(job).map_err(|_| unavailable("too much work is waiting for it"))?;
         match tokio::time::timeout(PATIENCE, answer).await {
@@ -156,7 +161,7 @@ impl Group<'_> {
                 return undecided.into_iter().for_each(|job| job.work.finish(Err(error.clone())));
             }
             for mut job in std::mem::take(&mut undecided) {
-                if self.draft.bytes > MAX_BYTES && !self.decided.is_empty() {
+                if self.draft.bytes > MAX_BYTES && !self.decided.is_empty() && !job.begun {
                     self.again.push_back(job);
                     continue;
                 }
@@ -168,14 +173,14 @@ impl Group<'_> {
                     Err(Halt::Unloaded) => {
                         if wanted.iter().filter(|key| key.tag == VALUE).count() < MAX_VALUES {
                             wanted.append(&mut trail.missing.into_inner());
+                            job.begun = true;
                         }
                         undecided.push(job);
                     }
                     step => {
-                        if step.is_ok() && job.mode != Mode::Read {
+                        job.acted = step.is_ok() && job.mode != Mode::Read;
+                        if job.acted {
                             self.draft.apply(trail);
-                        } else {
-                            job.mode = Mode::Read;
                         }
                         self.decided.push(job);
                     }
@@ -222,8 +227,8 @@ impl Group<'_> {
             match fate(&job.key) {
                 Ok(true) => job.work.finish(Ok(())),
                 Ok(false) => self.retry(job),
-                // A read is not to blame for a commit that a full store refused.
-                Err(_) if job.mode == Mode::Read && job.tries < MAX_STALE => self.retry(job),
+                // A read or a refusal is not to blame, but may have seen what did not land.
+                Err(_) if !job.acted && job.tries < MAX_STALE => self.retry(job),
                 Err(error) => job.work.finish(Err(error.clone())),
             }
         }
@@ -236,7 +241,7 @@ impl Group<'_> {
     }
 
     fn retry(&mut self, mut job: Job) {
-        job.tries = job.tries.saturating_add(1);
+        (job.tries, job.begun) = (job.tries.saturating_add(1), false);
         self.again.push_back(job);
     }
 
@@ -253,7 +258,7 @@ impl Group<'_> {
         for ((index, entry), add) in draft.entries.drain() {
             of(&mut txns, &entry.key).entries.push((index, entry, add));
         }
-        for job in self.decided.iter().filter(|job| job.mode != Mode::Read) {
+        for job in self.decided.iter().filter(|job| job.acted) {
             // What a duplicate found may be on no replica yet, so it too has to wait for them.
             if self.hub.store.needs_fence() || txns.contains_key(&job.key.partition()) {
                 let txn = of(&mut txns, &job.key);

@@ -34,6 +34,8 @@ pub use queries::QueryJob;
 pub use record::Queue;
 pub use requests::{Job as RequestJob, Submission};
 pub use tasks::Terms;
+#[cfg(any(test, fuzzing))]
+pub use transfer::check_export;
 pub use transfer::{TransferError, export, import};
 
 use self::group::Lanes;

@@ -78,9 +78,7 @@ pub async fn import(
     mut file: impl BufRead + Seek,
     progress: impl Fn(),
 ) -> Result<u64, TransferError> {
-    let mut reader = Reader::open(&mut file)?;
-    while reader.next()?.is_some() {}
-    let checksum = Bytes::from(reader.checksum.finalize().to_vec());
+    let checksum = check_export(&mut file)?;
     let resumed =
         store.read(&[UNFINISHED]).await?.pop().flatten().is_some_and(|found| found.value == checksum);
     if !resumed && holds_data(store).await? {
@@ -112,6 +110,13 @@ pub async fn import(
     Ok(count)
 }
 
+/// Reads an export to its end, and gives its checksum.
+pub fn check_export(file: impl BufRead) -> Result<Bytes, TransferError> {
+    let mut reader = Reader::open(file)?;
+    while reader.next()?.is_some() {}
+    Ok(reader.checksum.finalize().to_vec().into())
+}
+
 pub(super) async fn refuse_unfinished(store: &Store) -> Result<(), StoreError> {
     match store.read(&[UNFINISHED]).await?.pop().flatten() {
         Some(_) => Err(StoreError::Unfit("an import into this store has not finished; run it again".into())),
@@ -136,7 +141,7 @@ async fn commit(store: &Store, txns: Vec<Txn>) -> Result<(), StoreError> {
     store.commit(token, txns).await.into_iter().try_for_each(|landed| landed.map(drop))
 }
 
-pub(super) struct Reader<R> {
+struct Reader<R> {
     file: R,
     checksum: Sha256,
     number: u64,

@@ -14,7 +14,7 @@ use super::Shared;
 use super::body::Ticket;
 use super::problem::{Code, Problem};
 use crate::config::{Client, TokenDigest};
-use crate::domain::{Deadline, Json, json};
+use crate::domain::{Deadline, Json, json, parse_duration};
 
 const MAX_BODY: usize = 16 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -114,8 +114,8 @@ pub struct Wait {
 
 impl Wait {
     pub fn duration(&self) -> Result<Duration, Problem> {
-        let wait = self.wait.as_deref().map_or(Ok(Duration::ZERO), humantime::parse_duration);
-        Ok(wait.map_err(|_| Problem::invalid("`wait` must be a duration, such as 30s"))?.min(MAX_WAIT))
+        let wait = self.wait.as_deref().map_or(Some(Duration::ZERO), parse_duration);
+        Ok(wait.ok_or_else(|| Problem::invalid("`wait` must be a duration, such as 30s"))?.min(MAX_WAIT))
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -19,6 +20,8 @@ pub const MAX_CONNECTIONS: usize = 4096;
 /// Also ends an idle connection.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 64 << 10;
+/// Ends a connection whose peer has stopped reading.
+const WRITE_STALL: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(2);
 const DRAIN: Duration = Duration::from_secs(5);
 
@@ -47,12 +50,15 @@ pub async fn serve(listener: TcpListener, router: Router, shutdown: Cancellation
 async fn converse(mut stream: TcpStream, router: Router, shutdown: CancellationToken) {
     _ = stream.set_nodelay(true);
     {
+        let mut writer = TimeoutWriter::new(&mut stream);
+        writer.set_timeout(Some(WRITE_STALL));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEAD_BYTES)
             .half_close(true);
-        let connection = http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router));
+        let connection =
+            http.serve_connection(TokioIo::new(Box::pin(writer)), TowerToHyperService::new(router));
         let mut connection = std::pin::pin!(connection);
         if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();

@@ -132,6 +132,9 @@ on_both_stores! {
         assert_eq!(server.hook(json!({ "type": "invoice.paid" })).await.gist(), "200 ignored");
         assert_eq!(server.hook(event("E-2", "T-9", "failed")).await.gist(), "200 ignored");
         server.register("T-1", json!({})).await;
+        server.register("owned", json!({ "owner": "ours" })).await;
+        let foreign = with(event("E-4", "owned", "new word"), json!({ "type": "customer.export", "owner": "theirs" }));
+        assert_eq!(server.hook(foreign).await.gist(), "200 conflict");
         let both = with(event("E-3", "T-1", "failed"), json!({ "type": "customer.export" }));
         assert_eq!(server.hook(&both).await.gist(), "200 applied");
         assert_eq!(server.hook(&both).await.gist(), "200 duplicate");

@@ -24,6 +24,20 @@ on_both_stores! {
         assert_eq!(world.app.inbox().offered.keys().collect::<Vec<_>>(), [letter["id"].as_str().unwrap()]);
     }
 
+    async fn a_large_result_is_delivered_while_the_engine_is_never_idle(world) {
+        let server = world.start("").await;
+        server.register("T-1", json!({})).await;
+        let large = with(event("E-1", "T-1", "succeeded"), json!({ "result": "x".repeat(5 << 20) }));
+        assert_eq!(server.hook(large).await.gist(), "200 applied");
+        let chatter = futures_util::future::join_all((0..32).map(async |n| loop {
+            server.task(&format!("other-{n}")).await;
+        }));
+        tokio::select! {
+            _ = chatter => {}
+            (task, ()) = async { tokio::join!(server.task("T-1"), world.app.called(1)) } => assert_eq!(task.status, 200),
+        }
+    }
+
     async fn a_refusal_is_dead_at_once_and_can_be_discarded(world) {
         let server = world.start("").await;
         world.app.answer(422);

@@ -95,6 +95,9 @@ async fn a_full_redis_takes_nothing_in_but_delivers_and_cleans_up() {
     server.hook(event("E-1", "T-1", "succeeded")).await;
     world.node().run::<()>("CONFIG SET maxmemory 1");
     is_unavailable(&server, &event("E-1", "T-2", "succeeded")).await;
+    // Those that lose to another in their group are refused at first, and run again when that one fails.
+    let rivals = join_all((0..40).map(|n| server.register("T-3", json!({ "metadata": n })))).await;
+    assert!(rivals.iter().all(|reply| reply.status == 503));
     world.app.answer(204);
     assert_eq!(world.told(&server).await, ["task.settled T-1 succeeded 1"]);
     eventually("only the format is left", async || (world.node().run::<u64>("DBSIZE") == 1).then_some(()))

@@ -22,6 +22,8 @@ on_both_stores! {
             ("shop-token", "PUT /v1/tasks/exports/T-2", json!({ "deadline": "soon" }), "422 invalid"),
             ("shop-token", "PUT /v1/tasks/exports/T-2", json!({ "ownr": "x" }), "422 invalid"),
             ("shop-token", "PUT /v1/tasks/exports/T-2", json!([]), "422 invalid"),
+            ("shop-token", "PUT /v1/tasks/exports/T-2", json!({ "deadline": "18446744073709551615s 1000ms" }), "422 invalid"),
+            ("shop-token", "GET /v1/tasks/exports/T-1?wait=18446744073709551615s1000ms", Value::Null, "422 invalid"),
             ("shop-token", "GET /v1/tasks/exports/T-1?wait=x", Value::Null, "422 invalid"),
             ("shop-token", "POST /v1/tasks/exports/T-1/observations", json!({ "status": "fine" }), "422 invalid"),
             ("shop-token", "GET /v1/tasks/exports/T-1?wait=50ms", Value::Null, "200 pending"),

@@ -12,6 +12,8 @@ use crate::domain::{Attempt, ConflictKind, Context, End, Hasher, Json, Payload, 
 
 /// Attempts whose details are kept: the latest ones.
 const MAX_RECORDED: usize = 32;
+/// How late an attempt that was due within the budget may still be made.
+const LATENESS: Duration = Duration::from_secs(1);
 const LOOKUP_GAP: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(600));
 
 /// What a worker is to do for a request.
@@ -63,6 +65,11 @@ impl Request {
         }
         if self.round.doubtful && !submitting.keyed {
             self.give_up("an attempt may have arrived, and the provider takes no idempotency key", None, cx);
+            return None;
+        }
+        // After a long outage the provider may have forgotten the key.
+        if self.round.made > 0 && cx.now > self.round.started + submitting.retry.budget + LATENESS {
+            self.retry_at(None, cx);
             return None;
         }
         if !may_be_called {

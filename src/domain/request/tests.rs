@@ -149,3 +149,15 @@ fn lookups_go_on_until_the_deadline() {
         std::iter::from_fn(|| request.begin(true).map(|_| request.now.millis() / 1000)).take(20).collect();
     assert_eq!((times, request.record.timer()), (vec![0, 1, 3, 7, 10], None));
 }
+
+#[test]
+fn the_budget_also_runs_while_nothing_does() {
+    for (resumed, expected) in [(61, RequestState::Submitting), (62, RequestState::Unknown)] {
+        let mut request = request(true);
+        let lease = request.lease();
+        request.end(lease, TIMEOUT, None);
+        request.now = request.now + resumed * SECOND;
+        request.begin(true);
+        assert_eq!(request.record.state, expected);
+    }
+}

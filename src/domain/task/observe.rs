@@ -4,7 +4,9 @@ use super::{Entry, MAX_PARKED, MAX_SEEN, Parked, Task};
 use crate::domain::conflict::Inquiry;
 use crate::domain::policy::UnknownTask;
 use crate::domain::rules::{Verdict, judge};
-use crate::domain::{Conflict, ConflictKind, Context, Hasher, Observation, Outcome, Print, State, Step};
+use crate::domain::{
+    Conflict, ConflictKind, Context, Hasher, Observation, Outcome, Policy, Print, State, Step,
+};
 
 /// How a callback ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,13 @@ impl Task {
         self.seen.len() >= MAX_SEEN
     }
 
+    /// Whether a callback that names `owner` fails the ownership check.
+    pub fn is_foreign(&self, owner: Option<&str>, policy: &Policy) -> bool {
+        let adopting = || policy.adopting()?.owner.as_deref();
+        let expected = self.holder.as_ref().map_or_else(adopting, |holder| holder.owner.as_deref());
+        expected.is_some() && expected != owner
+    }
+
     /// Takes a callback. `marked` says that a mark of its identity exists.
     pub fn hear(
         &mut self,
@@ -41,16 +50,12 @@ impl Task {
         cx: &mut Context,
     ) -> Step<Heard> {
         event.at = cx.now;
-        let adopter = cx.policy.adopter.as_ref().filter(|_| cx.policy.unknown_task == UnknownTask::Adopt);
-        let owner = match (&self.holder, cx.policy.unknown_task) {
-            (Some(holder), _) => holder.owner.as_ref(),
+        match (&self.holder, cx.policy.unknown_task) {
             (None, UnknownTask::Ignore) => return Ok(Heard::Taken(self.receipt(Outcome::Ignored, None))),
             (None, UnknownTask::Reject) => return Ok(Heard::UnknownTask),
-            (None, UnknownTask::Adopt | UnknownTask::Park) => {
-                adopter.and_then(|adopter| adopter.owner.as_ref())
-            }
-        };
-        if owner.is_some() && owner != event.owner.as_ref() {
+            _ => {}
+        }
+        if self.is_foreign(event.owner.as_deref(), cx.policy) {
             return Ok(Heard::NotOwner(self.raise_ownership(&event, cx)));
         }
         let identity = event.identity();
@@ -59,7 +64,7 @@ impl Task {
         }
 
         self.learn_kind(kind, cx);
-        if let (None, Some(adopter)) = (&self.holder, adopter) {
+        if let (None, Some(adopter)) = (&self.holder, cx.policy.adopting()) {
             self.adopt(adopter, cx)?;
         }
         let mut receipt = if self.holder.is_some() { self.observe(event, cx)? } else { self.park(event, cx) };

@@ -14,8 +14,8 @@ use crate::domain::rules::agree;
 use crate::domain::{Context, Deadline, Observation, Outcome, Print, Step};
 
 /// Queries about a settled task that may fail in a row before the question is dropped.
-const MAX_INQUIRIES: u32 = 8;
-const INQUIRY_GAP: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
+const MAX_INQUIRIES: u32 = 16;
+const INQUIRY_GAP: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(600));
 
 /// The right to make one query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +121,14 @@ impl Task {
         let asking = self.conflicts.open().filter(|conflict| conflict.inquiry == Inquiry::Sent);
         let asking: Vec<Print> = asking.map(|conflict| conflict.id).collect();
         let receipt = self.observe(answer.clone(), cx)?;
+        // A conflict that the answer itself opened needs no asking, or a result that always changes would never end it.
+        if let Some(opened) = self
+            .conflicts
+            .open_mut()
+            .find(|conflict| Some(conflict.id) == receipt.conflict && conflict.seen == 1)
+        {
+            opened.inquiry = Inquiry::None;
+        }
         for id in &asking {
             let Some(conflict) = self.conflicts.find_mut(|conflict| conflict.id == *id) else { continue };
             conflict.inquiry = Inquiry::None;
@@ -150,16 +158,17 @@ impl Task {
         {
             return Ok(());
         }
-        let (why, lost, winner) = if backs(confirmed)? {
-            ("the provider's answer agrees with the confirmed outcome", incoming.content, None)
+        let (why, winner) = if backs(confirmed)? {
+            ("the provider's answer agrees with the confirmed outcome", None)
         } else {
             let Observation { via, at, .. } = *answer;
             let result = incoming.result.clone().or_else(|| answer.result.clone());
             let content = if incoming.result.is_some() { incoming.content } else { answer.content };
             let winner = Observation { via, at, result, content, ..incoming.clone() };
-            ("the provider's answer agrees with the incoming outcome", confirmed.content, Some(winner))
+            ("the provider's answer agrees with the incoming outcome", Some(winner))
         };
-        self.close(id, Resolution { ruled_out: vec![lost], ..Resolution::auto(why, cx.now) });
+        // Only an operator rules a content out. The provider may be lagging, so a new event asks it anew.
+        self.close(id, Resolution::auto(why, cx.now));
         self.touch(cx);
         if let Some(winner) = winner {
             self.history.push(Entry::new(&winner, Outcome::Superseded, true));

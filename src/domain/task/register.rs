@@ -104,8 +104,7 @@ impl Task {
         self.touch(cx);
         self.conflicts.close_answered(ConflictKind::UnknownTask, "the task was registered", cx.now);
         for parked in std::mem::take(&mut self.parked) {
-            let owner = self.holder.as_ref().and_then(|holder| holder.owner.as_ref());
-            if owner.is_some() && owner != parked.observation.owner.as_ref() {
+            if self.is_foreign(parked.observation.owner.as_deref(), cx.policy) {
                 self.raise_ownership(&parked.observation, cx);
             } else {
                 self.observe(parked.observation, cx)?;

@@ -197,11 +197,13 @@ impl Provider {
                 .as_bytes(),
             )
             .await?;
-        while matches!(act, Act::Trickle | Act::TooLarge) {
+        if !matches!(act, Act::Trickle | Act::TooLarge) {
+            return Ok(());
+        }
+        loop {
             tokio::time::sleep(Duration::from_millis(20)).await;
             stream.write_all(b" ").await?;
         }
-        Ok(())
     }
 
     fn decide(&self, head: &str, body: &str, key: Option<String>) -> (Act, String) {

@@ -186,6 +186,16 @@ fn the_provider_decides_only_if_allowed_clear_and_in_time() {
     let mut silent = disputed(OnConflict::Queue);
     assert_eq!(
         std::iter::from_fn(|| silent.record.watch.query_at.map(|_| silent.poll(None))).take(99).count(),
-        8
+        16
     );
+
+    let mut fickle = disputed(OnConflict::AskProvider);
+    fickle.poll(Some("succeeded 3"));
+    assert_eq!((fickle.open().len(), fickle.record.watch.query_at), (2, None));
+
+    let mut lagging = disputed(OnConflict::AskProvider);
+    lagging.poll(Some("succeeded 1"));
+    lagging.hear("3", "succeeded 2");
+    lagging.poll(Some("succeeded 2"));
+    assert_eq!((lagging.result(), lagging.open().len()), ("2", 0));
 }
