@@ -39,12 +39,12 @@ pub use time::{Time, parse_duration};
 /// The longest id, owner or status word that is accepted, in bytes.
 pub const MAX_ID: usize = 4096;
 
-/// Gives a fieldless enum its API names: `ALL`, `name`, `from_name`, `Display` and serde.
+/// Gives a fieldless enum its API names: `ALL`, `name`, `from_name`, `Display`, serde and its schema.
 macro_rules! named {
     ($(#[$meta:meta])* pub enum $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         pub enum $name { $($(#[$doc])* #[serde(rename = $text)] $variant,)+ }
 
         impl $crate::domain::Named for $name {
@@ -52,6 +52,15 @@ macro_rules! named {
 
             fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text,)+ }
+            }
+        }
+
+        impl utoipa::ToSchema for $name {}
+
+        impl utoipa::PartialSchema for $name {
+            fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+                let string = utoipa::openapi::Object::builder().schema_type(utoipa::openapi::Type::String);
+                string.enum_values(Some([$($text),+])).into()
             }
         }
 

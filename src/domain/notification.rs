@@ -51,6 +51,9 @@ pub struct Notification {
     pub subject: String,
     /// Rendered once, so that every delivery carries the same bytes.
     pub body: Option<Payload>,
+    /// `body` lacks the result, which its task holds.
+    pub borrows: bool,
+    /// Of the whole body.
     pub size: u64,
     pub created_at: Time,
     /// The next attempt, or the end of the lease. `None` once dead.

@@ -125,7 +125,9 @@ fn forward(tx: &mut Tx, source: &str, event: &Event) -> Step<Outcome> {
     let version = Hasher::default().part(key.bytes());
     let (event_type, owner) = (event.event_type.as_deref(), event.owner.as_deref());
     let view = EventView { source, event_id: &event.id, event_type, owner, payload };
-    tx.notify(News { recipient, topic, source, subject: &event.id, home: key, version }, |_| Ok(view))?;
+    tx.notify(News { recipient, topic, source, subject: &event.id, home: key, version }, |_| {
+        Ok((view, None))
+    })?;
     Ok(Outcome::Forwarded)
 }
 

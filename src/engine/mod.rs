@@ -11,6 +11,7 @@ mod group;
 mod hub;
 mod ids;
 mod lists;
+mod loan;
 mod outbox;
 mod queries;
 mod record;

@@ -7,10 +7,11 @@ use futures_util::future::try_join_all;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::record::list;
+use super::tx::INLINE_BUDGET;
 use super::view::NotificationView;
 use super::{Engine, Mode, Outlet, Queue, Result, ids};
 use crate::domain::notification::Wait;
-use crate::domain::{Attempt, Json, Notification, Payload, Recipient, Refusal, Retry, Shelf, Topic};
+use crate::domain::{Attempt, Json, Notification, Recipient, Refusal, Retry, Topic};
 use crate::store::{Entry, Key};
 
 /// A notification that this instance has leased.
@@ -31,18 +32,14 @@ pub struct Parcel {
 }
 
 impl Parcel {
-    pub(super) fn new(key: Key, notification: &Notification, lease: u32) -> Self {
+    pub(super) fn new(key: Key, notification: &Notification, lease: u32, body: Option<Json>) -> Self {
         Self {
             key,
             topic: notification.topic,
             source: notification.source.clone(),
             subject: notification.subject.clone(),
             attempt: notification.attempts.saturating_add(1),
-            body: if let Some(Payload::Inline(body)) = &notification.body {
-                Some(body.clone())
-            } else {
-                None
-            },
+            body,
             size: notification.size,
             leased: Instant::now(),
             lease,
@@ -74,8 +71,11 @@ impl Engine {
         let lease = fastrand::u32(..);
         self.run(Mode::Upkeep, entry.key, move |tx| {
             let Some(mut held) = tx.load_queued::<Notification>(&queue, entry)? else { return Ok(None) };
-            let parcel =
-                held.record.take(lease, timeout, tx.now).then(|| Parcel::new(entry.key, &held.record, lease));
+            let body = (held.record.size <= INLINE_BUDGET as u64).then(|| tx.body_of(&held)).transpose()?;
+            let parcel = held
+                .record
+                .take(lease, timeout, tx.now)
+                .then(|| Parcel::new(entry.key, &held.record, lease, body));
             tx.save(held)?;
             Ok(parcel)
         })
@@ -90,9 +90,9 @@ impl Engine {
             if !held.record.take(lease, timeout, tx.now) {
                 return Ok(None);
             }
-            let body = tx.shelf(key).open(&held.record.body)?;
+            let body = tx.body_of(&held)?;
             tx.save(held)?;
-            Ok(body)
+            Ok(Some(body))
         })
         .await
     }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::task::Standing;
+use crate::domain::task::{Settlement, Standing};
 use crate::domain::{
     ConflictKind, Conflicts, Hasher, Mark, Named, Notification, Payload, Print, Recipient, Request, Stray,
     Task, Time,
@@ -97,6 +97,10 @@ pub trait Case: Record {
     fn source(&self) -> &str;
     fn conflicts(&self) -> &Conflicts;
     fn about(&self) -> About<'_>;
+
+    fn settlement(&mut self) -> Option<&mut Settlement> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -238,6 +242,10 @@ impl Case for Task {
 
     fn about(&self) -> About<'_> {
         About::Task(self)
+    }
+
+    fn settlement(&mut self) -> Option<&mut Settlement> {
+        self.settlement.as_mut()
     }
 }
 

@@ -116,12 +116,19 @@ impl<'a> Tx<'a> {
         held: &mut Held<R>,
         decide: impl FnOnce(&mut R, &mut Context) -> Step<T>,
     ) -> Step<T> {
+        let loan = |record: &mut R| {
+            record.settlement().and_then(|settled| Some((settled.lent_to?, settled.outcome.result.clone())))
+        };
+        let lent = loan(&mut held.record);
         let (decided, notices) = {
             let (policy, shelf) = (self.config.policy(held.record.source()), &self.shelf(held.key));
             let mut cx =
                 Context { now: self.now, jitter: fastrand::f64(), policy, shelf, notices: Vec::new() };
             (decide(&mut held.record, &mut cx)?, cx.notices)
         };
+        if let Some((borrower, result)) = lent.filter(|_| loan(&mut held.record).is_none()) {
+            self.repay(held.key, borrower, &result)?;
+        }
         notices.iter().try_for_each(|notice| self.announce(held, notice))?;
         Ok(decided)
     }

@@ -80,7 +80,7 @@ impl<T: DeserializeOwned> FromRequestParts<Shared> for Params<T> {
     }
 }
 
-/// A JSON object, whatever its `Content-Type`. No body at all counts as an empty one.
+/// A JSON object, whatever its `Content-Type`. No body, or `null`, counts as an empty one.
 pub struct Body<T> {
     pub value: T,
     /// Keeps the body's bytes counted for as long as the handler runs.
@@ -93,7 +93,7 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Body<T> {
     async fn from_request(request: Request, service: &Shared) -> Result<Self, Problem> {
         let mut ticket = service.admission.ticket("[api]");
         let bytes = ticket.read(request.into_body(), MAX_BODY).await?;
-        let raw = json::parse(if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes });
+        let raw = json::parse(if matches!(bytes.trim_ascii(), b"" | b"null") { b"{}" } else { &bytes });
         let text = raw.map_err(|error| Problem::invalid(format!("the body is {error}")))?.get();
         if !text.starts_with('{') {
             return Err(Problem::invalid("the body must be a JSON object"));

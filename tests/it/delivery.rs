@@ -38,6 +38,25 @@ on_both_stores! {
         }
     }
 
+    async fn a_waiting_notification_keeps_its_result_when_the_task_lets_go_of_it(world) {
+        let server = world.start("unknown_task = 'adopt'\nclient = 'shop'\nallow = ['succeeded->failed']\nretention = '1s'\nremember = '2s'").await;
+        world.app.answer(401);
+        let result = |state: &str, size: usize| json!({ "result": format!("{state} {}", "x".repeat(size)) });
+        for (id, size) in [("inline", 500), ("shelved", 50_000)] {
+            for state in ["succeeded", "failed"] {
+                server.hook(with(event(state, id, state), result(state, size))).await;
+            }
+        }
+        eventually("they are forgotten", async || (server.task("shelved").await.status == 404).then_some(())).await;
+        world.app.answer(204);
+        assert_eq!(world.told(&server).await.len(), 4);
+        for task in world.app.all().iter().map(|message| &message["data"]) {
+            let size = if task["taskId"] == "inline" { 500 } else { 50_000 };
+            assert_eq!(task["result"], result(task["state"].as_str().unwrap(), size)["result"]);
+        }
+        assert!(world.audit(server).await.contains("\n0 records"));
+    }
+
     async fn a_refusal_is_dead_at_once_and_can_be_discarded(world) {
         let server = world.start("").await;
         world.app.answer(422);

@@ -41,6 +41,11 @@ struct Ledger {
     events: Vec<Value>,
 }
 
+/// Long enough for its notification to borrow it from the task.
+fn result(rows: u8) -> Value {
+    json!({ "rows": rows, "link": "x".repeat(260) })
+}
+
 fn outcome(state: &Value, result: &Value) -> String {
     format!("{state} {result}")
 }
@@ -73,9 +78,8 @@ impl Storm {
             ledger.task_id = eventually("the request is accepted", accepted).await;
         }
         let id = &ledger.task_id;
-        let says = |event_id, status, rows: u8| {
-            with(event(event_id, id, status), json!({ "result": { "rows": rows } }))
-        };
+        let says =
+            |event_id, status, rows: u8| with(event(event_id, id, status), json!({ "result": result(rows) }));
         let mut events =
             vec![event("E-0", id, "running"), says("E-1", "succeeded", 1), says("E-2", "succeeded", 1)];
         events.extend(
@@ -95,7 +99,7 @@ impl Storm {
         if !ledger.submitted {
             self.insist(async |to| to.register(id, json!({})).await).await;
         }
-        let query = json!({ "status": "succeeded", "result": { "rows": 1 } });
+        let query = json!({ "status": "succeeded", "result": result(1) });
         let (hooked, queried) = tokio::join!(
             futures_util::future::join_all(late.iter().map(hook)),
             self.insist(async |to| to.observe(id, query.clone()).await)

@@ -16,6 +16,7 @@ async fn the_openapi_document_stays_and_is_whole() {
     {
         assert!(document["components"]["schemas"][name].is_object(), "{name} is not defined");
     }
+    assert_eq!(document["components"]["schemas"]["Via"]["enum"], json!(["callback", "query", "operator"]));
     insta::assert_snapshot!(serde_json::to_string_pretty(&document.json).unwrap());
 }
 

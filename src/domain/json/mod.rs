@@ -69,6 +69,17 @@ impl Json {
         serde_json::value::to_raw_value(value).map_or_else(|_| RawValue::NULL.into(), |raw| Self(raw.into()))
     }
 
+    /// The same text, with `value` in place of the member at `path`.
+    pub fn with_member(&self, path: &[&str], value: &Self) -> Option<Self> {
+        let member =
+            |object, name: &&str| members(object)?.into_iter().find(|(key, _)| **key == *name.as_bytes());
+        let old = path.iter().try_fold(self.raw(), |object, name| Some(member(object, name)?.1))?.get();
+        let (before, rest) = self.text().split_at(old.as_ptr().addr() - self.text().as_ptr().addr());
+        RawValue::from_string([before, value.text(), &rest[old.len()..]].concat())
+            .ok()
+            .map(|raw| Self(raw.into()))
+    }
+
     pub fn raw(&self) -> &RawValue {
         &self.0
     }

@@ -3,7 +3,7 @@ use crate::domain::End;
 use crate::domain::fixtures::SECOND;
 
 fn fresh() -> Notification {
-    let (source, subject, body, size, created_at, lease, attempts, first_attempt, recent) =
+    let (source, subject, body, borrows, size, created_at, lease, attempts, first_attempt, recent) =
         Default::default();
     let (recipient, topic, due) = (Recipient::Alerts, Topic::ConflictOpened, Some(Time::default()));
     Notification {
@@ -12,6 +12,7 @@ fn fresh() -> Notification {
         source,
         subject,
         body,
+        borrows,
         size,
         created_at,
         due,

@@ -84,6 +84,8 @@ pub struct Settlement {
     pub announce_by: Option<Time>,
     /// The result has expired, and must not be filled in again.
     pub expired: bool,
+    /// The notification that relies on this copy of the result.
+    pub lent_to: Option<Print>,
 }
 
 /// How a task is being followed.
@@ -170,7 +172,7 @@ impl Task {
             && outcome.result.is_none()
             && self.rules(cx).polling.is_some_and(|polling| polling.fetch_result);
         let announce_by = fetch.then(|| cx.now + RESULT_WAIT);
-        self.settlement = Some(Settlement { outcome, revision, announce_by, expired: false });
+        self.settlement = Some(Settlement { outcome, revision, announce_by, expired: false, lent_to: None });
         self.word = None;
         self.stop_watching("the task settled", cx);
         self.close_answered_mismatches(cx)?;

@@ -34,6 +34,7 @@ impl Task {
         }
         if due(self.expiry()) {
             if self.settlement.is_none() || self.forget_at <= now {
+                self.settlement = None;
                 return false;
             }
             self.shrink();
@@ -97,7 +98,7 @@ impl Task {
                 at: outcome.at,
                 ..Observation::new(outcome.via, outcome.state, None, None, &[])
             };
-            Settlement { outcome: bare, revision, announce_by: None, expired: true }
+            Settlement { outcome: bare, revision, announce_by: None, expired: true, lent_to: None }
         });
         *self = Self { source, id, kind, holder, settlement, created_at, forget_at, ..Self::default() };
     }
