@@ -47,7 +47,7 @@ pub struct Args {
     owner: Option<String>,
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
-    /// Random by default
+    /// Random by default. Like the flags above, it is left out where the source's callbacks have no place for it
     #[arg(long, value_name = "ID")]
     event_id: Option<String>,
     /// Send the same event this many times

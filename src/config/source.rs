@@ -164,9 +164,10 @@ pub fn field(value: &Value) -> Result<Field> {
     value.list(place).map(Field)
 }
 
-/// A word that the user gives to a state is taken from whichever state the preset gave it to.
+/// The user's words add to the preset's. One that both have goes to the state that the user gave it.
 fn statuses(table: &Table) -> Result<Statuses> {
-    let mut entries: Vec<_> = table.entries().collect();
+    let mut entries: Vec<_> =
+        keys::STATUSES.iter().flat_map(|name| table.all(name).map(|words| (*name, words))).collect();
     entries.sort_by_key(|(_, words)| !words.is_own());
     let mut known: Vec<(String, State)> = Vec::new();
     for (name, words) in entries {

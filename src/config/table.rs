@@ -177,7 +177,8 @@ impl<'a> Table<'a> {
         self.place.file.folder
     }
 
-    fn all(&self, key: &str) -> impl Iterator<Item = Value<'a>> {
+    /// The key's value in each layer that has it.
+    pub fn all(&self, key: &str) -> impl Iterator<Item = Value<'a>> {
         self.layers.iter().filter_map(move |(layer, own)| {
             let value = layer.get(key)?;
             Some(Value { value, place: self.place.child(key, value.span().start, *own) })

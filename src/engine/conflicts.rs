@@ -125,6 +125,21 @@ impl Engine {
         if note.as_ref().is_some_and(|note| note.len() > MAX_ID) {
             return Err(Refusal::Invalid(format!("`note` must be at most {MAX_ID} bytes long")));
         }
+        let values = [
+            (
+                "`state`, `result` and `error` are",
+                state.is_some() || result.is_some() || error.is_some(),
+                Action::Set,
+            ),
+            ("`deadline` is", deadline.is_some(), Action::Extend),
+            ("`client` is", client.is_some(), Action::Adopt),
+            ("`taskId` is", task_id.is_some(), Action::Bind),
+        ];
+        if let Some((name, _, owner)) = values.iter().find(|(_, given, owner)| *given && *owner != action) {
+            return Err(Refusal::Invalid(format!(
+                "{name} only for `{owner}`, and `{action}` would ignore that"
+            )));
+        }
         let needs = |what| Refusal::Invalid(format!("`{action}` needs {what}"));
         let choice = match action {
             Action::Keep => Choice::Keep,

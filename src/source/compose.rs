@@ -43,8 +43,12 @@ impl Source {
                 .unwrap_or_default());
         }
         let kinds = self.kinds.iter().filter(|kind| named.is_none_or(|named| named.name == kind.name));
+        let mut forms = Vec::new();
         for kind in kinds.map(Some).chain(self.kinds.is_empty().then_some(None)) {
             let shape = kind.map_or(&self.shape, |kind| &kind.shape);
+            let known: Vec<_> = shape.statuses.0.iter().map(|(word, _)| word.as_str()).collect();
+            let name = kind.map_or("a task", |kind| &kind.name);
+            forms.push(format!("{name} has its id at {} and one of: {}", shape.task_id, known.join(", ")));
             let given = draft.status.trim().to_lowercase();
             let Some(state) = shape.statuses.state(&given).or(State::from_name(&given)) else { continue };
             let mut words: Vec<_> =
@@ -57,7 +61,10 @@ impl Source {
                 return Ok(body);
             }
         }
-        Err("no callback of this source has that task id and status; `settlehook presets NAME` shows their forms".into())
+        Err(format!(
+            "this source sends no such callback (parts of an id are joined with `:`); {}",
+            forms.join("; ")
+        ))
     }
 
     fn body(

@@ -62,7 +62,12 @@ async fn send(crew: &Crew, provider: &Provider, submit: &Submit, job: &RequestJo
 
     let (source, request_id, task_id) = (&provider.source.name, &job.request_id, &answer.task_id);
     crew.engine.hub().metrics.submission(source, end.name());
-    info!(source, request_id, task_id, attempt = job.attempt, status, %end, cause = reply.cause, "submission");
+    let outcome = if task_id.is_some() { "created" } else { "failed" };
+    let unread = reply
+        .success()
+        .filter(|_| task_id.is_none())
+        .map(|_| format!("the answer has no task id at {}", submit.task_id));
+    info!(source, request_id, task_id, attempt = job.attempt, outcome, status, %end, why = unread.or(reply.cause), "submission");
     report(|| crew.engine.end_attempt(job.key, lease, answer.clone())).await;
 }
 

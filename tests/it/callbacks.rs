@@ -109,6 +109,7 @@ on_both_stores! {
         server.logged("config was reloaded").await;
         assert_eq!(server.resolve(&new_word["conflictId"], json!({ "action": "replay" })).await.gist(), "200 resolved");
         assert_eq!(server.hook(event("E-1", "T-1", "finished")).await.gist(), "200 duplicate");
+        assert_eq!(server.hook(event("E-2", "T-1", "succeeded")).await.gist(), "200 already_settled");
         assert_eq!(world.told(&server).await, ["task.settled T-1 succeeded 1"]);
     }
 

@@ -16,6 +16,7 @@ on_both_stores! {
 
         for (body, expected) in [
             (json!({ "action": "extend", "deadline": "1h" }), "422 invalid"),
+            (json!({ "action": "accept", "state": "canceled" }), "422 invalid"),
             (json!({ "action": "set", "state": "running" }), "422 invalid"),
             (json!({ "action": "accept", "revision": 0 }), "409 task_changed"),
             (json!({ "action": "accept", "revision": 1, "note": "it did fail" }), "200 resolved"),

@@ -102,6 +102,11 @@ impl Api {
         let problem = || format!("{} ({status} {})", answer.text("/detail"), answer.text("/code"));
         match status {
             200..300 => Ok(answer),
+            422 => Err(Failure::Usage(
+                problem()
+                    .replace("`client`", "client (--adopt-for)")
+                    .replace("`taskId`", "task id (--bind-to)"),
+            )),
             500.. => Err(Failure::Unavailable(problem())),
             _ => Err(Failure::Refused(problem())),
         }

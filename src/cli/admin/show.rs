@@ -117,6 +117,8 @@ pub fn conflict(conflict: &Fields) {
     ]);
     conflict.facts(&[
         ("client", "/client"),
+        ("owner", "/owner"),
+        ("bound to", "/boundTaskId"),
         ("revision", "/revision"),
         ("seen", "/seen"),
         ("opened", "/openedAt"),

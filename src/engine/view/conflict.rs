@@ -39,6 +39,10 @@ pub struct ConflictView {
     pub task_id: Option<String>,
     pub request_id: Option<String>,
     pub client: Option<String>,
+    /// The owner that the task or request was registered with.
+    pub owner: Option<String>,
+    /// For a request: the task that it has.
+    pub bound_task_id: Option<String>,
     /// The task's revision now, to send with a decision.
     pub revision: Option<u32>,
     pub confirmed: Option<SideView>,
@@ -144,6 +148,7 @@ impl ConflictView {
             About::Request(request) => (None, Some(request.id.clone()), None),
             About::Stray(stray) => (None, None, Some(stray)),
         };
+        let request = if let About::Request(request) = about { Some(request) } else { None };
         let confirmed =
             task.filter(|_| conflict.is_open()).map_or(conflict.confirmed.as_ref(), |task| task.outcome());
         let rules = tx.config.policy(held.record.source()).rules(task.and_then(|task| task.kind.as_deref()));
@@ -164,6 +169,10 @@ impl ConflictView {
             task_id: about.task_id(conflict).map(String::from),
             request_id,
             client: about.client().map(String::from),
+            owner: task
+                .and_then(|task| task.holder.as_ref()?.owner.clone())
+                .or_else(|| request?.registration.owner.clone()),
+            bound_task_id: request.and_then(|request| request.task_id.clone()),
             revision: task.map(|task| task.revision()),
             evidence_dropped: conflict.evidence_dropped,
             seen: conflict.seen,

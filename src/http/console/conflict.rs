@@ -40,26 +40,23 @@ pub fn order(session: &Session, fields: &Fields) -> Result<Order, Problem> {
         .get("action")
         .and_then(|name| Action::from_name(&name))
         .ok_or(Problem::invalid("choose an action"))?;
+    let only_for = |owner, name| fields.get(name).filter(|_| action == owner);
     let json = |name| {
-        let parsed = fields.get(name).filter(|_| action == Action::Set).map(Json::parse).transpose();
+        let parsed = only_for(Action::Set, name).map(Json::parse).transpose();
         parsed
             .map(|json| json.filter(|json| json.text() != "null"))
             .map_err(|error| Problem::invalid(format!("the {name} is {error}")))
     };
-    let deadline = fields
-        .get("deadline")
-        .filter(|_| action == Action::Extend)
-        .map(|text| text.trim().parse())
-        .transpose();
+    let deadline = only_for(Action::Extend, "deadline").map(|text| text.trim().parse()).transpose();
     Ok(Order {
         note: fields.get("note"),
         revision: fields.get("revision").and_then(|revision| revision.parse().ok()),
-        state: fields.get("state").and_then(|name| domain::State::from_name(&name)),
+        state: only_for(Action::Set, "state").and_then(|name| domain::State::from_name(&name)),
         result: json("result")?,
         error: json("error")?,
         deadline: deadline.map_err(|why| Problem::invalid(format!("the deadline {why}")))?,
-        client: fields.get("client"),
-        task_id: fields.get("taskId"),
+        client: only_for(Action::Adopt, "client"),
+        task_id: only_for(Action::Bind, "taskId"),
         ..Order::new(action, session.operator.clone())
     })
 }
@@ -116,6 +113,8 @@ async fn render(engine: &Engine, session: &Session, id: &str, refused: Option<(&
             @if let Some(id) = &conflict.task_id { div { dt { "Task" } dd { (task_link(&conflict.source, id)) } } }
             @if let Some(id) = &conflict.request_id { div { dt { "Request" } dd { bdi { (id) } } } }
             @if let Some(client) = &conflict.client { div { dt { "Client" } dd { (client) } } }
+            @if let Some(owner) = &conflict.owner { div { dt { "Registered owner" } dd { bdi { (owner) } } } }
+            @if let Some(id) = &conflict.bound_task_id { div { dt { "The request's task" } dd { (task_link(&conflict.source, id)) } } }
             div { dt { "Opened" } dd { (ago(conflict.opened_at, now)) } }
             div { dt { "Seen" } dd { (conflict.seen) } }
         }
