@@ -219,12 +219,12 @@ impl Storm {
 async fn storm(name: &str, mut world: World) {
     let (callbacks, kills, seed) =
         (setting("STORM_CALLBACKS", 2000), setting("STORM_KILLS", 4), setting("STORM_SEED", 1) as u64);
-    let (started, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
+    let started = Instant::now();
     if world.redis.as_ref().is_some_and(|redis| redis.nodes.len() > 1) {
         world.store += "wait_replicas = 1";
     }
     world.configure(CONFIG);
-    world.provider.script((0..callbacks).map(|_| if random.u8(..8) == 0 { Act::Close } else { Act::Answer }));
+    world.provider.script((0..callbacks).map(|n| if n % 8 == 1 { Act::Close } else { Act::Answer }));
     let count = if world.redis.is_some() { 3 } else { 1 };
     let mut instances: Vec<_> =
         (0..count).map(|_| world.spawn(world.command(&["serve", "--log-level", "warn"]))).collect();
@@ -246,6 +246,9 @@ async fn storm(name: &str, mut world: World) {
         broken.len(),
         &broken[..broken.len().min(5)]
     );
+    let submissions = world.provider.books().submissions.len();
+    let created = world.provider.books().created.len();
+    assert!(submissions > created, "no answer was lost, so the storm was too small to prove anything");
     instances.truncate(1);
     world.audit(instances.remove(0)).await;
     let (sent, retries, tasks, redelivered) = (
@@ -255,7 +258,7 @@ async fn storm(name: &str, mut world: World) {
         world.app.inbox().taken.len() - ledgers.len(),
     );
     println!(
-        "{name}: {sent} callbacks, {tasks} tasks, {kills} kills, {retries} retries, {redelivered} redeliveries, {:.0?}",
+        "{name}: {sent} callbacks, {tasks} tasks, {submissions} submissions, {kills} kills, {retries} retries, {redelivered} redeliveries, {:.0?}",
         started.elapsed()
     );
 }
