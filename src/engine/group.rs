@@ -16,7 +16,7 @@ use super::record::VALUE;
 use super::tx::{Trail, Tx};
 use super::{Error, Hub, Mode, Parcel, Result};
 use crate::domain::{Halt, Step};
-use crate::store::{Entry, Index, Key, StoreError, Token, Txn};
+use crate::store::{Entry, Index, Key, StoreError, Token, Txn, new_token};
 
 /// How long a caller waits. With the rest of a request, a 503 then leaves within 2.5 s.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -216,7 +216,7 @@ impl Group<'_> {
         let mut landed = Vec::new();
         if !txns.is_empty() {
             let started = Instant::now();
-            landed = self.hub.store.commit(fastrand::u64(1..u64::MAX).to_be_bytes(), txns).await;
+            landed = self.hub.store.commit(new_token(), txns).await;
             self.hub.metrics.committed(started.elapsed());
         }
         let fate = |key: &Key| {

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::record::{VALUE, footprint};
-use crate::store::{FORMAT_VERSION, Key, Scan, Store, StoreError, Txn};
+use crate::store::{FORMAT_VERSION, Key, Scan, Store, StoreError, Txn, new_token};
 
 const HEADER: &str = "settlehook-export ";
 const TRAILER: &str = "end ";
@@ -137,8 +137,7 @@ async fn holds_data(store: &Store) -> Result<bool, StoreError> {
 }
 
 async fn commit(store: &Store, txns: Vec<Txn>) -> Result<(), StoreError> {
-    let token = fastrand::u64(1..u64::MAX).to_be_bytes();
-    store.commit(token, txns).await.into_iter().try_for_each(|landed| landed.map(drop))
+    store.commit(new_token(), txns).await.into_iter().try_for_each(|landed| landed.map(drop))
 }
 
 struct Reader<R> {

@@ -32,6 +32,11 @@ pub type Index = Cow<'static, str>;
 /// Drawn at random for each commit, and written with each of its records.
 pub type Token = [u8; 8];
 
+/// Never all zeros, which stands for absence, nor all ones, which is the probe's.
+pub fn new_token() -> Token {
+    fastrand::u64(1..u64::MAX).to_be_bytes()
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stored {
     pub token: Token,

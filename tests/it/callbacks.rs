@@ -75,7 +75,7 @@ on_both_stores! {
     }
 
     async fn untidy_callbacks_work_like_clean_ones(world) {
-        let server = world.start("unknown_task = 'adopt'\nclient = 'shop'").await;
+        let server = world.start(ADOPT).await;
         let body = "\u{feff}{\r\n \"taskId\": 92, \"status\": \" SUCCESS \"\r\n}\r\n";
         let upper = sign("old", now(), body.as_bytes()).to_uppercase().replace("T=", "t=").replace("V1=", " v1=00, v1=");
         assert_eq!(server.post_hook("exports/", &upper, body).await.gist(), "200 applied");

@@ -33,7 +33,7 @@ async fn the_demo_checks_itself() {
 #[tokio::test]
 async fn an_operator_resolves_from_a_terminal_that_no_provider_can_steer() {
     let world = World::embedded().await;
-    let server = world.start("unknown_task = 'adopt'\nclient = 'shop'").await;
+    let server = world.start(ADOPT).await;
     let (id, hook) = ("T\u{1b}[2J\u{9b}\u{202e}", format!("{}/hooks/exports", server.ingress));
     let run = async |line: &str, expected: i32| {
         let url = if line.starts_with("send") { &hook } else { &server.api };

@@ -95,7 +95,7 @@ async fn disputed(server: &Instance, id: &str, text: &str) -> Value {
 #[tokio::test]
 async fn a_paged_operator_signs_in_and_resolves_by_keyboard() {
     let world = World::embedded().await;
-    let server = world.start("unknown_task = 'adopt'\nclient = 'shop'").await;
+    let server = world.start(ADOPT).await;
     let id = disputed(&server, "T-92", "December orders").await;
     Browser::run("--window-size=1150,1010", async |browser| {
         browser.0.goto(&format!("{}/console/conflicts/{}", server.api, id.as_str().unwrap())).await.unwrap();
@@ -131,7 +131,7 @@ async fn a_paged_operator_signs_in_and_resolves_by_keyboard() {
 #[tokio::test]
 async fn on_a_dark_phone_a_providers_markup_stays_text() {
     let world = World::embedded().await;
-    let server = world.start("unknown_task = 'adopt'\nclient = 'shop'").await;
+    let server = world.start(ADOPT).await;
     world.app.answer(400);
     disputed(&server, MARKUP, MARKUP).await;
     server.hook(MARKUP).await;
@@ -171,7 +171,7 @@ async fn on_a_dark_phone_a_providers_markup_stays_text() {
 #[tokio::test]
 async fn no_other_site_and_no_forged_cookie_changes_anything() {
     let world = World::embedded().await;
-    let server = world.start("unknown_task = 'adopt'\nclient = 'shop'").await;
+    let server = world.start(ADOPT).await;
     let page =
         format!("{}/console/conflicts/{}", server.api, disputed(&server, "T-1", "").await.as_str().unwrap());
     let signed_in = send(

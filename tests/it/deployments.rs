@@ -5,8 +5,6 @@ use futures_util::future::join_all;
 use crate::faults::until_taken;
 use crate::support::*;
 
-const ADOPT: &str = "unknown_task = 'adopt'\nclient = 'shop'\n";
-
 fn done(n: usize) -> Value {
     event("E-1", &format!("T-{n}"), "succeeded")
 }

@@ -5,8 +5,6 @@ use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
 
-const ADOPT: &str = "unknown_task = 'adopt'\nclient = 'shop'\n";
-
 pub async fn until_taken(server: &Address, body: &Value) -> String {
     eventually("it is taken", async || Some(server.hook(body).await).filter(|reply| reply.status == 200))
         .await

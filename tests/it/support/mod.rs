@@ -14,6 +14,7 @@ pub use serde_json::{Value, json};
 pub use servers::{Deployment, Server, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_settlehook");
+pub const ADOPT: &str = "unknown_task = 'adopt'\nclient = 'shop'\n";
 pub const SECRET: &str = "exports-signing-secret";
 pub const NOTIFY_SECRET: &str = "whsec_bm90aWZ5LXNlY3JldC1mb3ItdGVzdHM=";
 
