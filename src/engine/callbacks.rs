@@ -1,6 +1,9 @@
 //! Taking in a verified callback.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::announce::News;
 use super::record::{Record, stray_key, task_key};
@@ -9,8 +12,11 @@ use super::view::{Ack, EventView};
 use super::{Engine, Mode, Result, ids};
 use crate::domain::task::{Heard, Receipt};
 use crate::domain::{Hasher, Mark, Outcome, Print, Recipient, Step, Stray, Task, Topic};
-use crate::source::{Event, Subject, TaskEvent};
-use crate::store::Key;
+use crate::source::{Event, Source, Subject, TaskEvent};
+use crate::store::{Key, StoreError};
+
+/// Binding a request takes several commits, which together must not hold a 503 back.
+const BINDING_PATIENCE: Duration = Duration::from_millis(2200);
 
 /// How a readable callback ends.
 pub enum Reception {
@@ -21,32 +27,21 @@ pub enum Reception {
 }
 
 impl Engine {
-    pub async fn receive(&self, source: &str, event: Arc<Event>) -> Result<Reception> {
-        let mismatch = match &event.subject {
-            Subject::Task(task) => self.bind_by_callback(source, task).await?,
-            Subject::NoTask if event.forward.is_none() => return Ok(taken(&event, Outcome::Ignored, None)),
-            _ => None,
-        };
-        let key = match &event.subject {
-            Subject::Task(task) => task_key(source, &task.task_id),
-            Subject::Unmapped(stray) => stray_key(stray),
-            Subject::NoTask => forward_key(source, &event),
-        };
-        let (source, shared) = (source.to_owned(), event.clone());
-        let reception = self.run(Mode::Intake, key, move |tx| match &shared.subject {
-            Subject::Task(task) => hear(tx, key, &source, &shared, task),
-            Subject::Unmapped(stray) => {
-                let task =
-                    tx.load_or(task_key(&source, shared.task_id().unwrap_or_default()), Task::default)?;
-                if !task.record.is_foreign(shared.owner.as_deref(), tx.config.policy(&source)) {
-                    forward(tx, &source, &shared)?;
-                }
-                let conflict = keep(tx, key, stray)?;
-                Ok(taken(&shared, Outcome::Conflict, Some(conflict)))
+    pub async fn receive(&self, source: &Source, event: Arc<Event>) -> Result<Reception> {
+        match &event.subject {
+            Subject::NoTask if event.forward.is_none() => Ok(taken(&event, Outcome::Ignored, None)),
+            Subject::Task(TaskEvent { request_id: Some(_), .. }) if source.submit.is_some() => {
+                // Boxed, so that other callbacks don't carry this large future around.
+                let both = Box::pin(timeout(BINDING_PATIENCE, self.bind_and_take(&source.name, event)));
+                both.await.unwrap_or_else(|_| Err(StoreError::late().into()))
             }
-            Subject::NoTask => Ok(taken(&shared, forward(tx, &source, &shared)?, None)),
-        });
-        Ok(match (reception.await?, mismatch) {
+            _ => self.take(&source.name, event).await,
+        }
+    }
+
+    async fn bind_and_take(&self, source: &str, event: Arc<Event>) -> Result<Reception> {
+        let mismatch = self.bind_by_callback(source, &event).await?;
+        Ok(match (self.take(source, event.clone()).await?, mismatch) {
             (Reception::Taken(ack), Some(id)) if ack.outcome != Outcome::Ignored => {
                 Reception::Taken(Ack { conflict_id: ack.conflict_id.clone().or(Some(id)), ..ack })
             }
@@ -57,8 +52,30 @@ impl Engine {
         })
     }
 
+    fn take(&self, source: &str, event: Arc<Event>) -> impl Future<Output = Result<Reception>> {
+        let key = match &event.subject {
+            Subject::Task(task) => task_key(source, &task.task_id),
+            Subject::Unmapped(stray) => stray_key(stray),
+            Subject::NoTask => forward_key(source, &event),
+        };
+        let source = source.to_owned();
+        self.run(Mode::Intake, key, move |tx| match &event.subject {
+            Subject::Task(task) => hear(tx, key, &source, &event, task),
+            Subject::Unmapped(stray) => {
+                let task =
+                    tx.load_or(task_key(&source, event.task_id().unwrap_or_default()), Task::default)?;
+                if !task.record.is_foreign(event.owner.as_deref(), tx.config.policy(&source)) {
+                    forward(tx, &source, &event)?;
+                }
+                let conflict = keep(tx, key, stray)?;
+                Ok(taken(&event, Outcome::Conflict, Some(conflict)))
+            }
+            Subject::NoTask => Ok(taken(&event, forward(tx, &source, &event)?, None)),
+        })
+    }
+
     /// Keeps a callback that could not be read, and gives its conflict's id.
-    pub async fn keep_unreadable(&self, stray: Stray) -> Result<String> {
+    pub async fn keep_unreadable(&self, stray: Box<Stray>) -> Result<String> {
         let key = stray_key(&stray);
         self.run(Mode::Intake, key, move |tx| keep(tx, key, &stray)).await
     }

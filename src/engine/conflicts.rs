@@ -192,7 +192,7 @@ impl Engine {
             Reading::Unreadable(stray) => invalid(&stray.complaint),
             Reading::Event(event) => match &event.subject {
                 Subject::Unmapped(stray) => invalid(&stray.complaint),
-                _ => match self.receive(&source.name, event.into()).await? {
+                _ => match self.receive(&source, event.into()).await? {
                     Reception::UnknownTask => {
                         invalid("its task is not registered, and the source rejects those")
                     }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use tokio::sync::{mpsc, oneshot};
 
 use super::record::VALUE;
 use super::tx::{Trail, Tx};
-use super::{Error, Hub, Mode, Parcel, Result};
+use super::{Hub, Mode, Parcel, Result};
 use crate::domain::{Halt, Step};
 use crate::store::{Entry, Index, Key, StoreError, Token, Txn, new_token};
 
@@ -97,15 +97,14 @@ impl Lanes {
         key: Key,
         step: impl Fn(&mut Tx) -> Step<T> + Send + 'static,
     ) -> Result<T> {
-        let unavailable = |why: &str| Error::Store(StoreError::Unavailable(why.into()));
         let (caller, answer) = oneshot::channel();
         let work = Box::new(Pending { step, answer: None, caller });
         let job = Job { mode, key, tries: 0, begun: false, acted: false, work };
         let lane = &self.0[usize::from(key.partition()) % self.0.len()];
-        lane.try_send(job).map_err(|_| unavailable("too much work is waiting for it"))?;
+        lane.try_send(job).map_err(|_| StoreError::Unavailable("too much work is waiting for it".into()))?;
         match tokio::time::timeout(PATIENCE, answer).await {
             Ok(Ok(answer)) => answer,
-            _ => Err(unavailable("it did not answer in time")),
+            _ => Err(StoreError::late().into()),
         }
     }
 }
@@ -123,8 +122,7 @@ async fn run_lane(hub: Arc<Hub>, mut incoming: mpsc::Receiver<Job>) {
             waiting.push_back(job);
         }
         waiting.retain(|job| !job.work.is_abandoned());
-        let mut group =
-            Group { hub: &hub, draft: Draft::default(), decided: Vec::new(), again: VecDeque::new() };
+        let mut group = Group::new(&hub, waiting.len());
         group.decide(waiting.into()).await;
         waiting = group.commit().await;
     }
@@ -151,7 +149,19 @@ struct Draft {
     bytes: usize,
 }
 
-impl Group<'_> {
+impl<'a> Group<'a> {
+    /// With room for what most jobs write: two records and four index entries.
+    fn new(hub: &'a Hub, jobs: usize) -> Self {
+        let draft = Draft {
+            values: HashMap::with_capacity(2 * jobs),
+            guarded: HashSet::with_capacity(2 * jobs),
+            written: HashSet::with_capacity(2 * jobs),
+            entries: HashMap::with_capacity(4 * jobs),
+            ..Draft::default()
+        };
+        Self { hub, draft, decided: Vec::with_capacity(jobs), again: VecDeque::new() }
+    }
+
     /// Reads what the jobs need, in as few rounds as they allow, and runs each to its answer.
     async fn decide(&mut self, mut undecided: Vec<Job>) {
         let config = self.hub.config();

@@ -11,7 +11,7 @@ use crate::domain::conflict::Resolution;
 use crate::domain::request::{Answer, Claimed, Fingerprint, RequestState, Work};
 use crate::domain::task::Registration;
 use crate::domain::{Context, Json, Payload, Refusal, Request, Shelf, Step, Task, Time};
-use crate::source::{BodyFormat, Filling, TaskEvent};
+use crate::source::{BodyFormat, Event, Filling, Subject, TaskEvent};
 use crate::store::{Entry, Key};
 
 pub struct Submission {
@@ -164,9 +164,10 @@ impl Engine {
     }
 
     /// Binds the request that a callback names, if there is one. Gives a `request_mismatch` that this opens.
-    pub(super) async fn bind_by_callback(&self, source: &str, event: &TaskEvent) -> Result<Option<String>> {
-        let submits = || self.source(source).is_ok_and(|source| source.submit.is_some());
-        let Some(request_id) = event.request_id.as_ref().filter(|_| submits()) else { return Ok(None) };
+    pub(super) async fn bind_by_callback(&self, source: &str, event: &Event) -> Result<Option<String>> {
+        let Subject::Task(event @ TaskEvent { request_id: Some(request_id), .. }) = &event.subject else {
+            return Ok(None);
+        };
         let (key, task_id, observation) =
             (request_key(source, request_id), event.task_id.clone(), event.observation.clone());
         let heard = self.run(Mode::Intake, key, move |tx| {

@@ -1,6 +1,6 @@
 //! `POST /hooks/{source}`: read, verify, take in, answer.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::Json;
 use axum::extract::rejection::PathRejection;
@@ -11,15 +11,12 @@ use tracing::{info, warn};
 use super::problem::{Code, Problem};
 use super::{Service, Shared};
 use crate::domain::Named;
+use crate::engine::Reception;
 use crate::engine::view::Ack;
-use crate::engine::{Error, Reception};
 use crate::source::signature::{Message, Unverified};
 use crate::source::{Event, Reading, Source};
-use crate::store::{StoreError, system_time};
+use crate::store::system_time;
 use crate::telemetry::{Rejection, clip};
-
-/// Binding a request takes several commits, which together must not hold a 503 back.
-const BINDING_PATIENCE: Duration = Duration::from_millis(2200);
 
 /// A refused callback, with its ids if it got far enough to have any.
 struct Refused {
@@ -71,16 +68,10 @@ async fn take(service: &Service, source: &Source, request: Request) -> Result<Re
         Reading::Handshake(answer) => return Ok(Json(answer).into_response()),
         Reading::Unreadable(stray) => {
             let problem = Problem::new(Code::Unreadable, &stray.complaint);
-            return Err(problem.with_conflict(engine.keep_unreadable(*stray).await?).into());
+            return Err(problem.with_conflict(engine.keep_unreadable(stray).await?).into());
         }
     };
-    let receiving = engine.receive(&source.name, event.clone());
-    let late = || Error::Store(StoreError::Unavailable("it did not answer in time".into()));
-    let reception = match source.submit {
-        Some(_) => tokio::time::timeout(BINDING_PATIENCE, receiving).await.unwrap_or_else(|_| Err(late())),
-        None => receiving.await,
-    };
-    let problem = match reception {
+    let problem = match engine.receive(source, event.clone()).await {
         Ok(Reception::Taken(ack)) => {
             engine.hub().metrics.callback(&source.name, ack.outcome, started.elapsed(), system_time());
             let Ack { event_id, task_id, conflict_id, .. } = &ack;

@@ -32,16 +32,20 @@ impl Field {
 
     pub fn texts(&self, document: &Document) -> impl Iterator<Item = Result<String, String>> {
         self.0.iter().filter_map(|place| {
-            let mut parts = Vec::with_capacity(place.len());
+            let mut joined = None;
             for pointer in place {
-                match scalar(document.find(pointer)?) {
+                let text = match scalar(document.find(pointer)?) {
                     Some(text) if text.is_empty() => return None,
-                    Some(text) if text.len() <= MAX_ID => parts.push(text),
+                    Some(text) if text.len() <= MAX_ID => text,
                     Some(_) => return Some(Err(format!("`{pointer}` is longer than {MAX_ID} bytes"))),
                     None => return Some(Err(format!("`{pointer}` is neither a string nor an integer"))),
-                }
+                };
+                joined = Some(match joined {
+                    Some(before) => format!("{before}:{text}"),
+                    None => text,
+                });
             }
-            parts.into_iter().reduce(|joined, part| joined + ":" + &part).map(Ok)
+            joined.map(Ok)
         })
     }
 }

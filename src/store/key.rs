@@ -1,9 +1,14 @@
 //! Keys and index entries. They have a fixed size, and hold no text from outside.
 
+use smallvec::SmallVec;
+
 use crate::domain::{Hasher, Print, Time};
 
 /// The hash of what a group of records is about. Its first byte is their partition.
 pub type Home = [u8; 16];
+
+/// The stored form of a key or an entry, which is short enough to need no allocation.
+pub type Packed = SmallVec<[u8; 32]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
@@ -28,15 +33,10 @@ impl Key {
         self.home[0]
     }
 
-    pub fn write(&self, to: &mut Vec<u8>) {
-        to.extend(self.home);
-        to.push(self.tag);
-        to.extend(self.part.iter().flat_map(|part| part.0));
-    }
-
-    pub fn bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(25);
-        self.write(&mut bytes);
+    pub fn bytes(&self) -> Packed {
+        let mut bytes = Packed::from_slice(&self.home);
+        bytes.push(self.tag);
+        bytes.extend_from_slice(self.part.as_ref().map_or(&[], |part| &part.0));
         bytes
     }
 
@@ -56,10 +56,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(31);
-        bytes.extend(&self.at.millis().to_be_bytes()[2..]);
-        self.key.write(&mut bytes);
+    pub fn bytes(&self) -> Packed {
+        let mut bytes = Packed::from_slice(&self.at.millis().to_be_bytes()[2..]);
+        bytes.extend_from_slice(&self.key.bytes());
         bytes
     }
 

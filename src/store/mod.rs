@@ -67,6 +67,12 @@ pub enum StoreError {
     Unfit(String),
 }
 
+impl StoreError {
+    pub fn late() -> Self {
+        Self::Unavailable("it did not answer in time".into())
+    }
+}
+
 named! {
     /// What an acknowledged commit survives: `synced` a power cut, `weak` perhaps not even a restart.
     pub enum DurabilityLevel {

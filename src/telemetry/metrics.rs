@@ -1,5 +1,6 @@
 //! Prometheus metrics. Every label is a word of ours or a name from the config.
 
+use std::borrow::Cow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ pub struct Metrics {
 /// Counters by a name and a word.
 struct Counters {
     labels: [&'static str; 2],
-    family: Family<Labels, Counter>,
+    family: Family<[(&'static str, Cow<'static, str>); 2], Counter>,
 }
 
 impl Counters {
@@ -40,8 +41,9 @@ impl Counters {
         Self { labels, family }
     }
 
-    fn add(&self, name: &str, word: &str) {
-        self.family.get_or_create(&vec![(self.labels[0], name.into()), (self.labels[1], word.into())]).inc();
+    fn add(&self, name: &str, word: &'static str) {
+        let [name_label, word_label] = self.labels;
+        self.family.get_or_create(&[(name_label, name.to_owned().into()), (word_label, word.into())]).inc();
     }
 }
 

@@ -11,7 +11,8 @@ use redb::{Database, TableDefinition};
 
 const RESERVE: TableDefinition<u32, &[u8]> = TableDefinition::new("reserve");
 const RESERVE_PAGES: u32 = 128;
-const CACHE_BYTES: usize = 128 << 20;
+/// The system caches the file too, so a larger one measures no faster.
+const CACHE_BYTES: usize = 32 << 20;
 
 pub struct DatabaseFile {
     path: PathBuf,

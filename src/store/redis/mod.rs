@@ -100,7 +100,7 @@ impl Redis {
         until: Time,
         limit: usize,
     ) -> Result<Vec<Entry>, StoreError> {
-        let min = after.map_or(b"-".to_vec(), |after| [b"(".to_vec(), after.bytes()].concat());
+        let min = after.map_or(b"-".to_vec(), |after| [b"(", &*after.bytes()].concat());
         let max = [b"(".to_vec(), Entry::bound(until)].concat();
         let ranges = self.shards.iter().map(|shard| {
             let mut command = cmd("ZRANGE");

@@ -112,7 +112,7 @@ impl Call<'_> {
         command.arg(self.fence.then_some(&self.token[..]));
         for [adds, removes] in indexes.values() {
             command.arg(adds.len()).arg(removes.len());
-            adds.iter().chain(removes).for_each(|entry| _ = command.arg(entry.bytes()));
+            adds.iter().chain(removes).for_each(|entry| _ = command.arg(&*entry.bytes()));
         }
         command
     }

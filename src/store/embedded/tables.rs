@@ -1,0 +1,177 @@
+//! The tables of the embedded store.
+//!
+//! Keys are hashes, and a commit pays for each page that it touches. So records lie in rows, in the
+//! order of their creation, and only the small table that finds a key's row is written at random.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry::{Occupied, Vacant};
+use std::ops::Bound;
+
+use bytes::Bytes;
+use redb::{
+    AccessGuard, Database, Error, ReadOnlyTable, ReadableDatabase, ReadableTable, ReadableTableMetadata,
+    Table, TableDefinition, TableError,
+};
+
+use crate::domain::Time;
+use crate::store::format::Format;
+use crate::store::{Entry, Key, Stored, Token, Txn};
+
+const FORMAT: TableDefinition<&str, &str> = TableDefinition::new("format");
+const KEYS: TableDefinition<&[u8], u64> = TableDefinition::new("keys");
+const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
+
+type IndexTable<'a> = TableDefinition<'a, &'static [u8], ()>;
+
+pub fn format(database: &impl ReadableDatabase) -> Result<Option<String>, Error> {
+    match database.begin_read()?.open_table(FORMAT) {
+        Err(TableError::TableDoesNotExist(_)) => Ok(None),
+        table => Ok(table?.get("format")?.map(|found| found.value().to_owned())),
+    }
+}
+
+pub fn create(database: &Database, format: &Format) -> Result<(), Error> {
+    let write = database.begin_write()?;
+    write.open_table(FORMAT)?.insert("format", format.text().as_str())?;
+    write.open_table(KEYS)?;
+    write.open_table(ROWS)?;
+    Ok(write.commit()?)
+}
+
+pub fn read(database: &Database, wanted: &[Key]) -> Result<Vec<Option<Stored>>, Error> {
+    let read = database.begin_read()?;
+    let (keys, rows) = (read.open_table(KEYS)?, read.open_table(ROWS)?);
+    let stored = |row: AccessGuard<&[u8]>| Stored::split(Bytes::copy_from_slice(row.value()));
+    wanted.iter().map(|key| Ok(find(&keys, &rows, key)?.map(stored))).collect()
+}
+
+pub fn keys(database: &Database, after: Option<Key>, limit: usize) -> Result<Vec<Key>, Error> {
+    let (after, mut keys) = (after.map(|after| after.bytes()), Vec::new());
+    for found in database.begin_read()?.open_table(KEYS)?.range(behind(after.as_deref()))?.take(limit) {
+        keys.extend(Key::from_bytes(found?.0.value()));
+    }
+    Ok(keys)
+}
+
+pub fn range(
+    database: &Database,
+    index: &str,
+    after: Option<Entry>,
+    until: Time,
+    limit: usize,
+) -> Result<Vec<Entry>, Error> {
+    let (after, mut entries) = (after.map(|after| after.bytes()), Vec::new());
+    let Some(table) = open_index(database, index)? else { return Ok(entries) };
+    for found in table.range(behind(after.as_deref()))?.take(limit) {
+        match Entry::from_bytes(found?.0.value()) {
+            Some(entry) if entry.at <= until => entries.push(entry),
+            _ => break,
+        }
+    }
+    Ok(entries)
+}
+
+pub fn count(database: &Database, index: &str) -> Result<u64, Error> {
+    Ok(open_index(database, index)?.map_or(Ok(0), |table| table.len())?)
+}
+
+/// Says for each transaction whether its guards held.
+pub fn commit(database: &Database, token: Token, txns: &[Txn]) -> Result<Vec<bool>, Error> {
+    let write = database.begin_write()?;
+    let mut records = Records::new(write.open_table(KEYS)?, write.open_table(ROWS)?)?;
+    let mut indexes = BTreeMap::new();
+    let mut landed = Vec::with_capacity(txns.len());
+    for txn in txns {
+        let holds = records.hold(&txn.guards)?;
+        landed.push(holds);
+        if !holds {
+            continue;
+        }
+        for (key, value) in &txn.writes {
+            match value {
+                Some(value) => records.put(key, &[&token[..], value].concat())?,
+                None => records.delete(key)?,
+            }
+        }
+        for (index, entry, add) in &txn.entries {
+            let table = match indexes.entry(index) {
+                Occupied(open) => open.into_mut(),
+                Vacant(slot) => slot.insert(write.open_table(IndexTable::new(&table_name(index)))?),
+            };
+            if *add {
+                table.insert(&*entry.bytes(), ())?;
+            } else {
+                table.remove(&*entry.bytes())?;
+            }
+        }
+    }
+    drop((records, indexes));
+    write.commit()?;
+    Ok(landed)
+}
+
+/// The two tables of records, open for writing.
+struct Records<'a> {
+    keys: Table<'a, &'static [u8], u64>,
+    rows: Table<'a, u64, &'static [u8]>,
+    last_row: u64,
+}
+
+impl<'a> Records<'a> {
+    fn new(keys: Table<'a, &'static [u8], u64>, rows: Table<'a, u64, &'static [u8]>) -> Result<Self, Error> {
+        let last_row = rows.last()?.map_or(0, |(row, _)| row.value());
+        Ok(Self { keys, rows, last_row })
+    }
+
+    fn hold(&self, guards: &[(Key, Option<Token>)]) -> Result<bool, Error> {
+        for (key, expected) in guards {
+            let found = find(&self.keys, &self.rows, key)?;
+            if found.and_then(|row| row.value().first_chunk().copied()) != *expected {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn put(&mut self, key: &Key, value: &[u8]) -> Result<(), Error> {
+        let known = self.keys.get(&*key.bytes())?.map(|row| row.value());
+        if known.is_none() {
+            self.last_row += 1;
+            self.keys.insert(&*key.bytes(), self.last_row)?;
+        }
+        self.rows.insert(known.unwrap_or(self.last_row), value)?;
+        Ok(())
+    }
+
+    fn delete(&mut self, key: &Key) -> Result<(), Error> {
+        if let Some(row) = self.keys.remove(&*key.bytes())? {
+            self.rows.remove(row.value())?;
+        }
+        Ok(())
+    }
+}
+
+fn find<'a>(
+    keys: &impl ReadableTable<&'static [u8], u64>,
+    rows: &'a impl ReadableTable<u64, &'static [u8]>,
+    key: &Key,
+) -> Result<Option<AccessGuard<'a, &'static [u8]>>, Error> {
+    let Some(row) = keys.get(&*key.bytes())? else { return Ok(None) };
+    Ok(rows.get(row.value())?)
+}
+
+/// `None` for an index that was never written to.
+fn open_index(database: &Database, index: &str) -> Result<Option<ReadOnlyTable<&'static [u8], ()>>, Error> {
+    match database.begin_read()?.open_table(IndexTable::new(&table_name(index))) {
+        Err(TableError::TableDoesNotExist(_)) => Ok(None),
+        table => Ok(Some(table?)),
+    }
+}
+
+fn table_name(index: &str) -> String {
+    format!("index:{index}")
+}
+
+fn behind(after: Option<&[u8]>) -> (Bound<&[u8]>, Bound<&[u8]>) {
+    (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}
