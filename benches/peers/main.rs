@@ -19,19 +19,21 @@ use subjects::{Subject, cpu_seconds};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const RATES: [(&str, usize); 13] = [
+const RATES: [(&str, usize); 15] = [
     ("limit", 150_000),
     ("floor", 100_000),
     ("adnanh/webhook", 8000),
     ("Redis, adopted", 60_000),
     ("Redis, registered", 60_000),
     ("Redis, delivered", 40_000),
+    ("Redis, expiring", 40_000),
     ("Redis, duplicates", 30_000),
     ("Redis, one task", 40_000),
     ("Redis, forged", 80_000),
     ("embedded, adopted", 25_000),
     ("embedded, registered", 25_000),
     ("embedded, delivered", 15_000),
+    ("embedded, expiring", 15_000),
     ("embedded, duplicates", 15_000),
 ];
 
@@ -77,6 +79,9 @@ async fn rate(figures: &mut Figures, row: &str, count: usize) {
         ("limit" | "floor", _) => (Subject::naive(url.as_deref()).await, Kind::Settle),
         ("adnanh/webhook", _) => (Subject::webhook().await, Kind::Untimed),
         (_, "one task") => (Subject::settlehook(url.as_deref(), None, "").await, Kind::OneTask),
+        (_, "expiring") => {
+            (Subject::settlehook(url.as_deref(), None, "retention = '1s'").await, Kind::Settle)
+        }
         (_, "forged") => (Subject::settlehook(url.as_deref(), None, "").await, Kind::Forged),
         _ => (
             Subject::settlehook(url.as_deref(), (case == "delivered").then_some(sink_port), "").await,
@@ -95,6 +100,11 @@ async fn rate(figures: &mut Figures, row: &str, count: usize) {
         arrived.wait_for(|arrived| *arrived >= count).await.unwrap();
     }
     figures.add(row, count as f64 / started.elapsed().as_secs_f64());
+    if case == "expiring" {
+        let oldest = subject.get("admin/tasks?limit=1").await["items"][0]["createdAt"].take();
+        let age = humantime::parse_rfc3339(oldest.as_str().unwrap()).unwrap().elapsed().unwrap();
+        figures.add(&format!("{row}: expiry is late at the end by, s"), (age.as_secs_f64() - 1.0).max(0.0));
+    }
     if matches!(case, "" | "adopted" | "registered") && store != "adnanh/webhook" {
         figures.add(
             &format!("{row}: own CPU, µs each"),
@@ -110,7 +120,9 @@ async fn rate(figures: &mut Figures, row: &str, count: usize) {
     // Every request has been answered, so exactly as many outcomes have to be stored.
     match (store, case) {
         ("floor", _) => assert_eq!(redis.run::<usize>("DBSIZE"), count),
-        (_, "adopted" | "registered" | "duplicates") => assert_eq!(subject.pending().await, count),
+        (_, "adopted" | "registered" | "duplicates" | "expiring") => {
+            assert_eq!(subject.pending().await, count)
+        }
         (_, "one task" | "forged") => assert_eq!(subject.pending().await, usize::from(kind == Kind::OneTask)),
         _ => {}
     }
@@ -208,32 +220,37 @@ async fn cluster(figures: &mut Figures) {
     }
 }
 
+/// Both sizes are held at once and measured in turns, so that the machine's moods hit them alike.
 async fn scale(figures: &mut Figures) {
+    const BURST: usize = 5000;
     for name in ["Redis", "embedded"] {
-        let redis = Server::start("").await;
-        let (subject, mut stored) =
-            (Subject::settlehook((name == "Redis").then(|| redis.url()).as_deref(), None, "").await, 0);
+        let mut stores = Vec::new();
         for size in [100_000, 1_000_000] {
-            flat_out(subject.port, Kind::Settle, stored..size).await;
+            let redis = Server::start("").await;
+            let subject =
+                Subject::settlehook((name == "Redis").then(|| redis.url()).as_deref(), None, "").await;
+            flat_out(subject.port, Kind::Settle, 0..size).await;
             flat_out(subject.port, Kind::Contradict, size - 500..size).await;
-            for from in (size..size + 50_000).step_by(10_000) {
-                figures.add(
-                    &format!("{name}, {size} stored"),
-                    flat_out(subject.port, Kind::Settle, from..from + 10_000).await,
-                );
-            }
-            for _ in 0..51 {
-                let started = Instant::now();
-                assert_eq!(subject.get("admin/conflicts").await["items"].as_array().unwrap().len(), 50);
-                figures.add(
-                    &format!("{name}, {size} stored: a page of conflicts, ms"),
-                    started.elapsed().as_secs_f64() * 1000.0,
-                );
-            }
-            stored = size + 50_000;
+            stores.push((size, subject, redis));
         }
-        assert_eq!(subject.pending().await, stored);
-        figures.add(&format!("{name}: peak MiB with {stored} notifications waiting"), subject.peak_mib());
+        for turn in 0..9 {
+            for (size, subject, _) in &stores {
+                let (row, from) = (format!("{name}, {size} stored"), size + turn * BURST);
+                figures.add(&row, flat_out(subject.port, Kind::Settle, from..from + BURST).await);
+                for _ in 0..11 {
+                    let started = Instant::now();
+                    assert_eq!(subject.get("admin/conflicts").await["items"].as_array().unwrap().len(), 50);
+                    figures.add(
+                        &format!("{row}: a page of conflicts, ms"),
+                        started.elapsed().as_secs_f64() * 1000.0,
+                    );
+                }
+            }
+        }
+        for (size, subject, _) in &stores {
+            assert_eq!(subject.pending().await, size + 9 * BURST);
+            figures.add(&format!("{name}, {size} stored: peak MiB"), subject.peak_mib());
+        }
     }
 }
 
