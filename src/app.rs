@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::engine::Engine;
+use crate::http::server::{self, EarlyClose};
 use crate::http::{self, Admission, Service};
 use crate::store::StoreError;
 use crate::workers;
@@ -37,12 +38,15 @@ impl fmt::Debug for Settlehook {
 impl Settlehook {
     /// Opens the store. A Redis that is not up yet is no error: requests get 503 until it is.
     ///
-    /// No port is bound, so the config's `[server]` table plays no part.
+    /// No port is bound, so the config's `[server]` table plays no part. A Redis URL with TLS installs
+    /// `ring` as the process's default provider for rustls, so install any other before this call.
     pub async fn open(config: Config) -> Result<Self, Error> {
         Ok(Self(Arc::new(Service { engine: Engine::start(config).await?, admission: Admission::default() })))
     }
 
     /// `POST /hooks/{source}`: the only route that providers need to reach.
+    ///
+    /// It limits the size, time and memory of bodies. Limits on connections and headers are your server's.
     pub fn ingress_router(&self) -> Router {
         http::ingress(self.0.clone())
     }
@@ -64,6 +68,9 @@ impl Settlehook {
     /// Call it once. It fails early if the store is unfit, such as a Redis that may evict keys.
     pub async fn run_workers(&self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let stop = &self.0.engine.hub().draining;
+        if stop.is_cancelled() {
+            return Err(Error("the workers have already run and stopped; open the store again".into()));
+        }
         let mut running = std::pin::pin!(workers::run(self.0.engine.clone(), stop.clone()));
         let _stop_if_dropped = stop.clone().drop_guard();
         tokio::select! {
@@ -75,11 +82,10 @@ impl Settlehook {
 
     /// Swaps in new secrets, tokens, clients and sources, without dropping a request.
     ///
-    /// A config that names another store or other ports is refused, and the old one stays.
+    /// A config that names another store is refused, and the old one stays.
     pub fn reload(&self, config: Config) -> Result<(), Error> {
-        let current = self.0.engine.config();
-        if (&config.store, config.ingress, config.api) != (&current.store, current.ingress, current.api) {
-            return Err(Error("`[store]` and `[server]` can change only with a restart".into()));
+        if config.store != self.0.engine.config().store {
+            return Err(Error("`[store]` can change only with a restart".into()));
         }
         self.0.engine.hub().reload(config);
         Ok(())
@@ -96,7 +102,8 @@ impl Settlehook {
             let _stop_serving = stop.clone().drop_guard();
             self.run_workers(stop.cancelled()).await
         };
-        let serve = |listener, router| http::server::serve(listener, router, stop.clone());
-        tokio::join!(workers, serve(ingress, ingress_router), serve(api, api_router)).0
+        let ingress = server::serve(ingress, ingress_router, EarlyClose::Finished, stop.clone());
+        let api = server::serve(api, api_router, EarlyClose::Gone, stop.clone());
+        tokio::join!(workers, ingress, api).0
     }
 }

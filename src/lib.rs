@@ -15,22 +15,28 @@
 //! # }
 //! ```
 //!
+//! With `default-features = false` it comes without the `cli` feature: the binary and its dependencies.
+//! It logs through `tracing`, so install a subscriber.
+//!
 //! # The modules
 //!
 //! Imports point down this list, and a test holds that.
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `cli` | The commands |
+//! | `cli` | The commands, and their logs |
 //! | `app` | [`Settlehook`], which wires the rest together |
 //! | `http`, `workers` | What drives the engine: requests, and things falling due |
 //! | `engine` | The use cases, the records and group commit |
 //! | `config` | The config file |
 //! | `store` | Keys, indexes and guarded commits, on Redis or redb |
-//! | `source`, `outbound`, `telemetry` | Reading providers; calling out; metrics and logs |
+//! | `source`, `outbound`, `telemetry` | Reading providers; calling out; metrics |
 //! | `domain` | Every business decision, as pure functions |
 
+#![cfg_attr(not(feature = "cli"), expect(unused, reason = "some items serve the commands alone"))]
+
 mod app;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod config;

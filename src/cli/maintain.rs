@@ -5,7 +5,7 @@ use std::io::{self, BufReader, BufWriter, Seek};
 use std::path::{Path, PathBuf};
 
 use super::output::{note, progress, say};
-use super::{Failure, Outcome};
+use super::{CliResult, Failure};
 use crate::Config;
 use crate::engine::{self, TransferError};
 use crate::store::{DurabilityLevel, Settings, Store};
@@ -46,7 +46,7 @@ impl From<TransferError> for Failure {
     }
 }
 
-pub async fn check(file: &Path, args: CheckArgs) -> Outcome {
+pub async fn check(file: &Path, args: CheckArgs) -> CliResult {
     let config = Config::load(file)?;
     say(format!("{} is valid.", file.display()));
     for source in config.sources.values() {
@@ -76,7 +76,7 @@ pub async fn check(file: &Path, args: CheckArgs) -> Outcome {
     Ok(())
 }
 
-pub async fn export(config: &Path, ExportArgs { file }: ExportArgs) -> Outcome {
+pub async fn export(config: &Path, ExportArgs { file }: ExportArgs) -> CliResult {
     let (store, bar) = (open_existing(&Config::load_store(config)?)?, progress("records exported"));
     let count = if file.as_os_str() == "-" {
         engine::export(&store, BufWriter::new(io::stdout().lock()), || bar.inc(1)).await?
@@ -98,7 +98,7 @@ pub async fn export(config: &Path, ExportArgs { file }: ExportArgs) -> Outcome {
     Ok(())
 }
 
-pub async fn import(config: &Path, ImportArgs { file }: ImportArgs) -> Outcome {
+pub async fn import(config: &Path, ImportArgs { file }: ImportArgs) -> CliResult {
     let settings = Config::load_store(config)?;
     // The stream is read twice, once to check it and once to write it.
     let spool = |mut from: Box<dyn io::Read>| {
@@ -120,7 +120,7 @@ pub async fn import(config: &Path, ImportArgs { file }: ImportArgs) -> Outcome {
 }
 
 /// A mistyped path must not pass for an empty store.
-fn open_existing(settings: &Settings) -> Outcome<Store> {
+fn open_existing(settings: &Settings) -> CliResult<Store> {
     match settings {
         Settings::Embedded(folder) if !folder.exists() => {
             Err(Failure::Refused(format!("there is no embedded store in {}", folder.display())))

@@ -2,6 +2,7 @@
 
 mod admin;
 mod demo;
+mod logs;
 mod maintain;
 mod output;
 mod send;
@@ -87,7 +88,7 @@ enum Failure {
     Unavailable(String),
 }
 
-type Outcome<T = ()> = Result<T, Failure>;
+type CliResult<T = ()> = Result<T, Failure>;
 
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
@@ -130,7 +131,7 @@ pub fn main() -> ExitCode {
     code.into()
 }
 
-async fn run(Cli { config, command }: Cli) -> Outcome {
+async fn run(Cli { config, command }: Cli) -> CliResult {
     match command {
         Command::Init => serve::init(&config),
         Command::Serve(args) => serve::run(&config, args).await,
@@ -151,7 +152,7 @@ async fn run(Cli { config, command }: Cli) -> Outcome {
     }
 }
 
-fn presets(name: Option<String>) -> Outcome {
+fn presets(name: Option<String>) -> CliResult {
     match name.map(|name| PRESETS.iter().find(|preset| preset.name == name)) {
         None => table(
             ["PRESET", "FOR"],
@@ -166,7 +167,7 @@ fn presets(name: Option<String>) -> Outcome {
 }
 
 /// The bytes of a file, or of stdin for `-`.
-fn read_input(file: &std::path::Path) -> Outcome<Vec<u8>> {
+fn read_input(file: &std::path::Path) -> CliResult<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = match file.as_os_str() == "-" {
         true => std::io::Read::read_to_end(&mut std::io::stdin(), &mut bytes).map(|_| bytes),

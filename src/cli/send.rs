@@ -8,7 +8,7 @@ use hyper::Method;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 
 use super::output::{json, plain, say};
-use super::{Failure, Outcome, local_url, read_input};
+use super::{CliResult, Failure, local_url, read_input};
 use crate::Config;
 use crate::domain::Json;
 use crate::outbound::{Call, HttpClient};
@@ -61,13 +61,13 @@ pub struct Args {
     curl: bool,
 }
 
-pub fn source<'a>(config: &'a Config, name: &str) -> Outcome<&'a Source> {
+pub fn source<'a>(config: &'a Config, name: &str) -> CliResult<&'a Source> {
     let known = || config.sources.keys().cloned().collect::<Vec<_>>().join(", ");
     let found = config.sources.get(name).map(AsRef::as_ref);
     found.ok_or_else(|| Failure::Usage(format!("the config has no source `{name}`; it has: {}", known())))
 }
 
-pub async fn run(file: &Path, args: Args) -> Outcome {
+pub async fn run(file: &Path, args: Args) -> CliResult {
     let config = Config::load(file)?;
     let source = source(&config, &args.source)?;
     let event_id = args.event_id.unwrap_or_else(|| format!("evt_{:012x}", fastrand::u64(..1 << 48)));
@@ -104,7 +104,7 @@ pub async fn run(file: &Path, args: Args) -> Outcome {
     }
 }
 
-pub fn signed_call(source: &Source, url: &str, event_id: &str, body: Bytes) -> Outcome<Call> {
+pub fn signed_call(source: &Source, url: &str, event_id: &str, body: Bytes) -> CliResult<Call> {
     let key = source.keys.first().ok_or_else(|| Failure::Usage("the source has no secret".into()))?;
     let (signed, query) = source.scheme.sign(key, event_id, system_time(), &body);
     let url = query.map_or(url.into(), |query| format!("{url}?{query}"));
@@ -121,7 +121,7 @@ pub fn signed_call(source: &Source, url: &str, event_id: &str, body: Bytes) -> O
             .into_iter()
             .chain([(CONTENT_TYPE, content_type.into())])
             .map(header)
-            .collect::<Outcome<_>>()?,
+            .collect::<CliResult<_>>()?,
         body,
         timeout: Duration::from_secs(30),
         max_body: 1 << 20,

@@ -1,5 +1,6 @@
 //! `init` and `serve`.
 
+use std::error::Error;
 use std::fs::OpenOptions;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
@@ -12,12 +13,12 @@ use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 use tracing::{error, info};
 
+use super::logs::{LogFormat, Logs};
 use super::output::say;
-use super::{Failure, Outcome, local_url};
+use super::{CliResult, Failure, local_url};
 use crate::config::EXAMPLE;
 use crate::http::server::MAX_CONNECTIONS;
 use crate::source::signature::Encoding;
-use crate::telemetry::{LogFormat, Logs};
 use crate::{Config, Settlehook};
 
 /// The same number on Linux, macOS and the BSDs.
@@ -38,7 +39,7 @@ pub struct Args {
     log_level: LevelFilter,
 }
 
-pub fn init(file: &Path) -> Outcome {
+pub fn init(file: &Path) -> CliResult {
     if !write_config(file)? {
         return Err(Failure::Refused(format!("{} exists already, and was left as it is", file.display())));
     }
@@ -46,7 +47,7 @@ pub fn init(file: &Path) -> Outcome {
     Ok(())
 }
 
-pub fn random_secret(encoding: Encoding) -> Outcome<String> {
+pub fn random_secret(encoding: Encoding) -> CliResult<String> {
     let mut bytes = [0; 24];
     getrandom::fill(&mut bytes)
         .map_err(|error| Failure::Unavailable(format!("no random numbers: {error}")))?;
@@ -54,7 +55,7 @@ pub fn random_secret(encoding: Encoding) -> Outcome<String> {
 }
 
 /// `false` if the file exists.
-fn write_config(file: &Path) -> Outcome<bool> {
+fn write_config(file: &Path) -> CliResult<bool> {
     let mut text = EXAMPLE.replace("REPLACE+NOTIFY+SECRET000", &random_secret(Encoding::Base64)?);
     for marker in ["REPLACE-OPERATOR-TOKEN", "REPLACE-CLIENT-TOKEN", "REPLACE-SOURCE-SECRET"] {
         text = text.replace(marker, &random_secret(Encoding::Hex)?);
@@ -68,7 +69,7 @@ fn write_config(file: &Path) -> Outcome<bool> {
     Ok(true)
 }
 
-pub async fn run(file: &Path, args: Args) -> Outcome {
+pub async fn run(file: &Path, args: Args) -> CliResult {
     if args.init {
         write_config(file)?;
     }
@@ -99,7 +100,10 @@ pub async fn run(file: &Path, args: Args) -> Outcome {
     loop {
         tokio::select! {
             served = &mut serving => return Ok(served?),
-            _ = hangup.recv() => reload(&settlehook, file),
+            _ = hangup.recv() => match reload(&settlehook, file, addresses) {
+                Ok(()) => info!("the config was reloaded"),
+                Err(why) => error!("the config was not reloaded, and the old one stays: {why}"),
+            },
             () = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
                 info!("draining");
                 stop.cancel();
@@ -109,7 +113,7 @@ pub async fn run(file: &Path, args: Args) -> Outcome {
 }
 
 /// Binds both ports, and gives their URLs.
-pub fn listen([ingress, api]: [SocketAddr; 2]) -> Outcome<([String; 2], [TcpListener; 2])> {
+pub fn listen([ingress, api]: [SocketAddr; 2]) -> CliResult<([String; 2], [TcpListener; 2])> {
     let bind = |address: SocketAddr| -> io::Result<_> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -125,12 +129,12 @@ pub fn listen([ingress, api]: [SocketAddr; 2]) -> Outcome<([String; 2], [TcpList
     Ok(([ingress.0, api.0], [ingress.1, api.1]))
 }
 
-fn reload(settlehook: &Settlehook, file: &Path) {
-    let config = Config::load(file).map_err(|error| error.to_string());
-    match config.and_then(|config| settlehook.reload(config).map_err(|error| error.to_string())) {
-        Ok(()) => info!("the config was reloaded"),
-        Err(why) => error!("the config was not reloaded, and the old one stays: {why}"),
+fn reload(settlehook: &Settlehook, file: &Path, bound: [SocketAddr; 2]) -> Result<(), Box<dyn Error>> {
+    let config = Config::load(file)?;
+    if [config.ingress, config.api] != bound {
+        return Err("`[server]` can change only with a restart".into());
     }
+    Ok(settlehook.reload(config)?)
 }
 
 fn next_steps(file: &Path, api: &str, source: &str) -> String {

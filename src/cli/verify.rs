@@ -9,10 +9,10 @@ use hyper::HeaderMap;
 use hyper::header::{HeaderName, HeaderValue};
 
 use super::output::{facts, plain, say};
-use super::{Failure, Outcome, read_input, send};
+use super::{CliResult, Failure, read_input, send};
 use crate::Config;
 use crate::domain::{Named, Payload, json};
-use crate::source::signature::{Key, KeyForm, Message, Scheme, Signed, Unverified};
+use crate::source::signature::{KeyForm, Message, Scheme, Signed, SigningKey, Unverified};
 use crate::source::{Reading, Source, Subject};
 use crate::store::system_time;
 
@@ -43,7 +43,7 @@ pub struct Args {
     ignore_time: bool,
 }
 
-pub fn run(file: &Path, args: Args) -> Outcome {
+pub fn run(file: &Path, args: Args) -> CliResult {
     let config = Config::load(file)?;
     let (source, body, headers) =
         (send::source(&config, &args.source)?, read_input(&args.body)?, headers(&args)?);
@@ -67,7 +67,7 @@ pub fn run(file: &Path, args: Args) -> Outcome {
     readable
 }
 
-fn headers(args: &Args) -> Outcome<HeaderMap> {
+fn headers(args: &Args) -> CliResult<HeaderMap> {
     let parse = |line: &str| {
         let (name, value) = line.trim_start_matches(['\u{feff}', '>', '<', ' ']).split_once(':')?;
         Some((name.trim().parse::<HeaderName>().ok()?, HeaderValue::from_str(value.trim()).ok()?))
@@ -83,7 +83,7 @@ fn headers(args: &Args) -> Outcome<HeaderMap> {
     Ok(headers)
 }
 
-fn show(reading: Reading) -> Outcome {
+fn show(reading: Reading) -> CliResult {
     let event = match reading {
         Reading::Event(event) => event,
         Reading::Unreadable(stray) => {
@@ -133,10 +133,10 @@ fn diagnose(
     called: Option<&str>,
     why: &Unverified,
 ) -> String {
-    let holds = |scheme: &Scheme, keys: &[Key], body: &[u8]| {
+    let holds = |scheme: &Scheme, keys: &[SigningKey], body: &[u8]| {
         scheme.verify(keys, Message { body, ..message }, system_time(), Duration::MAX).is_ok()
     };
-    let in_every_form = |keys: &[Key]| -> Vec<Key> {
+    let in_every_form = |keys: &[SigningKey]| -> Vec<SigningKey> {
         keys.iter().flat_map(|key| KeyForm::ALL.iter().filter_map(|form| key.read_as(*form))).collect()
     };
     for other in config.sources.values().filter(|other| other.name != source.name) {
@@ -154,7 +154,7 @@ fn diagnose(
             } else {
                 "decodes the secret into its key"
             };
-            return format!("the sender {how}; set `signature.key = \"{form}\"`.");
+            return format!("the sender {how}; set `signature.key_form = \"{form}\"`.");
         }
     }
     if let Some((_, what)) =

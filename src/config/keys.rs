@@ -21,7 +21,7 @@ pub const KIND: Keys =
     &["events", "when", "id_prefix", "fields", "statuses", "compare", "allow", "deadline", "query"];
 #[rustfmt::skip]
 pub const SIGNATURE: Keys = &[
-    "scheme", "header", "separator", "prefix", "signed", "algorithm", "encoding", "key", "timestamp_header",
+    "scheme", "header", "separator", "prefix", "signed", "algorithm", "encoding", "key_form", "timestamp_header",
     "timestamp_prefix", "id_header",
 ];
 pub const HANDSHAKE: Keys = &["event", "echo", "sign"];

@@ -11,7 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use super::table::{PLAIN, Result, Table, Value, is_plain, suggest};
 use super::{Client, Config, Notify, Token, TokenDigest, keys, source};
 use crate::domain::{Policy, Retry};
-use crate::source::signature::{Key, KeyForm};
+use crate::source::signature::{KeyForm, SigningKey};
 use crate::source::{Filling, UrlTemplate};
 use crate::store::{RedisSettings, Settings};
 
@@ -157,7 +157,7 @@ fn notify(table: Table) -> Result<Option<Arc<Notify>>> {
     };
     Ok(Some(Arc::new(Notify {
         url: table.required("url")?.parsed_secret(fixed)?,
-        key: table.required("secret")?.parsed_secret(|secret| Key::new(secret, KeyForm::Base64))?,
+        key: table.required("secret")?.parsed_secret(|secret| SigningKey::new(secret, KeyForm::Base64))?,
         timeout: table.or("timeout", DEFAULT_TIMEOUT, Value::duration)?,
         retry: retry(&table, DELIVERY_RETRY)?,
         concurrency: concurrency(&table, 32)?,

@@ -20,7 +20,7 @@ use sha2::{Digest, Sha256};
 use crate::domain::policy::Adopter;
 use crate::domain::{Policy, Recipient, Refusal, Retry};
 use crate::source::Source;
-use crate::source::signature::Key;
+use crate::source::signature::SigningKey;
 use crate::store;
 
 /// The commented config that `settlehook init` writes, with markers in place of its secrets.
@@ -50,7 +50,7 @@ pub(crate) struct Client {
 /// Where notifications go.
 pub(crate) struct Notify {
     pub url: Uri,
-    pub key: Key,
+    pub key: SigningKey,
     pub timeout: Duration,
     pub retry: Retry,
     pub concurrency: usize,
@@ -179,7 +179,7 @@ impl Config {
 
 impl Client {
     /// The client with its fixed owner on `source`, if it may use that source.
-    pub fn on(&self, source: &str) -> Result<Adopter, Refusal> {
+    pub fn authorize(&self, source: &str) -> Result<Adopter, Refusal> {
         if !self.sources.iter().any(|allowed| allowed == source) {
             return Err(Refusal::Forbidden(format!("the client `{}` may not use this source", self.name)));
         }

@@ -12,7 +12,7 @@ use crate::domain::json::Pointer;
 use crate::domain::policy::{Adopter, Moves, Rules, UnknownTask};
 use crate::domain::{Named, Policy, State};
 use crate::source::presets::PRESETS;
-use crate::source::signature::{Algorithm, Encoding, Key, KeyForm, Piece, Scheme, Signed};
+use crate::source::signature::{Algorithm, Encoding, KeyForm, Piece, Scheme, Signed, SigningKey};
 use crate::source::{BodyFormat, CallLimits, Field, Handshake, Kind, Redaction, Shape, Source, Statuses};
 
 pub const DEFAULT_MAX_BODY: usize = 8 << 20;
@@ -29,9 +29,9 @@ pub fn source(name: &str, own: &Table, clients: &BTreeMap<String, Arc<Client>>) 
     let table = own.with_preset(preset_table.get_ref()).only(keys::SOURCE)?;
 
     let signature = table.table("signature")?.only(keys::SIGNATURE)?;
-    let key_form = signature.or("key", KeyForm::Text, Value::word)?;
+    let key_form = signature.or("key_form", KeyForm::Text, Value::word)?;
     let secrets = table.required("secrets")?;
-    let keys = secrets.list(|value| value.parsed_secret(|secret| Key::new(secret, key_form)))?;
+    let keys = secrets.list(|value| value.parsed_secret(|secret| SigningKey::new(secret, key_form)))?;
     if keys.is_empty() {
         return Err(secrets.error("is empty; add the provider's signing secret"));
     }
@@ -105,7 +105,7 @@ fn adopter(source: &str, table: &Table, clients: &BTreeMap<String, Arc<Client>>)
         let client =
             clients.get(name).ok_or_else(|| format!("names an unknown client; {}", suggest(name, &names)))?;
         client
-            .on(source)
+            .authorize(source)
             .or(Err(format!("may not use this source; add {source:?} to that client's `sources`")))
     };
     table.optional("client", |value| value.parsed(find))

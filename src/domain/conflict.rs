@@ -2,11 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::json::{Nulls, print};
-use super::policy::Adopter;
 use super::{
-    Context, Deadline, Hasher, Json, Named, Notice, Observation, Payload, Print, Refusal, State, Step, Time,
-    named,
+    Context, Decision, Hasher, Named, Notice, Observation, Payload, Print, Refusal, Step, Time, named,
 };
 
 /// Open conflicts in one record. Further ones are counted in a single `overflow` conflict.
@@ -97,72 +94,6 @@ impl Resolution {
     pub fn auto(note: &str, at: Time) -> Self {
         let (by, note) = ("system".into(), Some(note.into()));
         Self { action: Action::Auto, by, note, at, print: Print::default(), ruled_out: Vec::new() }
-    }
-}
-
-/// What an operator decided.
-#[derive(Clone, Debug)]
-pub struct Decision {
-    pub choice: Choice,
-    pub by: String,
-    pub note: Option<String>,
-    /// The revision of the task that the operator was looking at.
-    pub revision: Option<u32>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Choice {
-    Keep,
-    Accept,
-    Set(Verbatim),
-    Extend(Deadline),
-    Adopt(Adopter),
-    Replay,
-    Bind(String),
-    Reject,
-}
-
-/// An outcome as an operator dictates it.
-#[derive(Clone, Debug)]
-pub struct Verbatim {
-    pub state: State,
-    pub result: Option<Json>,
-    pub error: Option<Json>,
-}
-
-impl Decision {
-    pub fn action(&self) -> Action {
-        match self.choice {
-            Choice::Keep => Action::Keep,
-            Choice::Accept => Action::Accept,
-            Choice::Set(_) => Action::Set,
-            Choice::Extend(_) => Action::Extend,
-            Choice::Adopt(_) => Action::Adopt,
-            Choice::Replay => Action::Replay,
-            Choice::Bind(_) => Action::Bind,
-            Choice::Reject => Action::Reject,
-        }
-    }
-
-    fn print(&self) -> Print {
-        let mut hasher = Hasher::default().part(self.action().name());
-        match &self.choice {
-            Choice::Set(Verbatim { state, result, error }) => {
-                hasher.push(state.name());
-                hasher.push(print(result.as_ref(), Nulls::Count).0);
-                hasher.push(print(error.as_ref(), Nulls::Count).0);
-            }
-            Choice::Extend(deadline) => hasher.push(deadline.canonical()),
-            Choice::Adopt(adopter) => hasher.push(&adopter.client),
-            Choice::Bind(task_id) => hasher.push(task_id),
-            Choice::Keep | Choice::Accept | Choice::Replay | Choice::Reject => {}
-        }
-        hasher.print()
-    }
-
-    pub fn resolution(&self, at: Time) -> Resolution {
-        let (by, note) = (self.by.clone(), self.note.clone());
-        Resolution { action: self.action(), by, note, at, print: self.print(), ruled_out: Vec::new() }
     }
 }
 

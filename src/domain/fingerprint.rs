@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 pub struct Print(pub [u8; 8]);
 
 /// SHA-256 over a sequence of parts. Each carries its length, so no two sequences read alike.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Hasher(Sha256);
 
 impl Hasher {

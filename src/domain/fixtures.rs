@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::conflict::Choice;
+use super::Choice;
 use super::*;
 
 pub const SECOND: Duration = Duration::from_secs(1);

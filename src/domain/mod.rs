@@ -9,10 +9,12 @@
 
 pub mod conflict;
 mod context;
+mod decision;
 mod fingerprint;
 #[cfg(test)]
 pub mod fixtures;
 pub mod json;
+mod news;
 pub mod notification;
 mod observation;
 pub mod policy;
@@ -23,15 +25,17 @@ mod stray;
 pub mod task;
 mod time;
 
-pub use conflict::{Action, Conflict, ConflictKind, Conflicts, Decision};
+pub use conflict::{Action, Conflict, ConflictKind, Conflicts};
 pub use context::{Context, Halt, Notice, Payload, Refusal, Shelf, Step};
+pub use decision::{Choice, Decision, Order, Verbatim};
 pub use fingerprint::{Hasher, Print};
 pub use json::Json;
+pub use news::News;
 pub use notification::{Notification, Recipient, Topic};
 pub use observation::{Observation, Outcome, State, Via};
 pub use policy::{Deadline, Policy};
 pub use request::Request;
-pub use retry::{Attempt, End, Retry};
+pub use retry::{Attempt, End, Retry, backoff};
 pub use stray::{Mark, Stray, StrayBody};
 pub use task::Task;
 pub use time::{Time, parse_duration};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Payload, Retry, Time, named};
+use super::{Attempt, Payload, Refusal, Retry, Time, named};
 
 /// Attempts whose details are kept: the latest ones.
 const MAX_RECORDED: usize = 5;
@@ -68,7 +68,7 @@ pub struct Notification {
 
 /// What an endpoint's answer means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reception {
+pub enum DeliveryResult {
     Delivered,
     /// The endpoint will never take this message.
     Refused,
@@ -77,7 +77,7 @@ pub enum Reception {
     Failed,
 }
 
-impl Reception {
+impl DeliveryResult {
     pub fn of(status: Option<u16>) -> Self {
         match status {
             Some(200..=299) => Self::Delivered,
@@ -119,8 +119,8 @@ impl Notification {
             self.recent.remove(0);
         }
         self.recent.push(attempt);
-        let reception = Reception::of(attempt.status);
-        if reception == Reception::Misconfigured {
+        let result = DeliveryResult::of(attempt.status);
+        if result == DeliveryResult::Misconfigured {
             // The fault is not this message's, so it costs no attempt: the breaker does the waiting.
             self.due = Some(wait.now);
             return;
@@ -128,7 +128,15 @@ impl Notification {
         self.attempts = self.attempts.saturating_add(1);
         let started = *self.first_attempt.get_or_insert(attempt.at);
         let next = retry.next(self.attempts, started, wait.now, wait.asked, wait.jitter);
-        self.due = next.filter(|_| reception != Reception::Refused);
+        self.due = next.filter(|_| result != DeliveryResult::Refused);
+    }
+
+    /// A pending one may go only if its recipient has left the config, since it would wait forever.
+    pub fn may_be_discarded(&self, recipient_exists: bool) -> Result<(), Refusal> {
+        if self.is_dead() || !recipient_exists {
+            return Ok(());
+        }
+        Err(Refusal::Invalid("the notification is still pending; only a dead one can be discarded".into()))
     }
 
     /// An operator's retry: due now, and with fresh attempts if it was dead.

@@ -48,6 +48,13 @@ named! {
     }
 }
 
+impl Outcome {
+    /// An event is answered by what it did to its task, and only if that was nothing by its `other` effect.
+    pub fn or(self, other: Self) -> Self {
+        if self == Self::Ignored { other } else { self }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     pub state: State,

@@ -2,7 +2,7 @@
 
 use super::json::differences;
 use super::policy::Rules;
-use super::{ConflictKind, Observation, Shelf, Step, Via};
+use super::{ConflictKind, Observation, Outcome, Shelf, Step, Via};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -17,6 +17,19 @@ pub enum Verdict {
     /// Another terminal state, to which the source may legitimately move.
     Supersede,
     Contradict(ConflictKind),
+}
+
+impl Verdict {
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::Progress => Outcome::Progress,
+            Self::Settle => Outcome::Applied,
+            Self::Stale => Outcome::Stale,
+            Self::Agree => Outcome::AlreadySettled,
+            Self::Supersede => Outcome::Superseded,
+            Self::Contradict(_) => Outcome::Conflict,
+        }
+    }
 }
 
 /// `settled` is the task's outcome, if it has one.

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::announce::News;
 use super::record::{Record, stray_key, task_key};
 use super::tx::{Held, Tx};
 use super::view::{Ack, EventView};
 use super::{Engine, Mode, Result, ids};
 use crate::domain::task::{Heard, Receipt};
-use crate::domain::{Hasher, Mark, Outcome, Print, Recipient, Step, Stray, Task, Topic};
+use crate::domain::{Hasher, Mark, News, Outcome, Print, Step, Stray, Task};
 use crate::source::{Event, Source, Subject, TaskEvent};
 use crate::store::{Key, StoreError};
 
@@ -42,12 +41,12 @@ impl Engine {
     async fn bind_and_take(&self, source: &str, event: Arc<Event>) -> Result<Reception> {
         let mismatch = self.bind_by_callback(source, &event).await?;
         Ok(match (self.take(source, event.clone()).await?, mismatch) {
-            (Reception::Taken(ack), Some(id)) if ack.outcome != Outcome::Ignored => {
-                Reception::Taken(Ack { conflict_id: ack.conflict_id.clone().or(Some(id)), ..ack })
+            (Reception::Taken(ack), Some(id)) => {
+                let (outcome, conflict_id) =
+                    (ack.outcome.or(Outcome::Conflict), ack.conflict_id.or(Some(id)));
+                Reception::Taken(Ack { outcome, conflict_id, ..ack })
             }
-            (Reception::Taken(_) | Reception::UnknownTask, Some(id)) => {
-                taken(&event, Outcome::Conflict, Some(id))
-            }
+            (Reception::UnknownTask, Some(id)) => taken(&event, Outcome::Conflict, Some(id)),
             (reception, _) => reception,
         })
     }
@@ -116,8 +115,7 @@ fn hear(tx: &mut Tx, key: Key, source: &str, event: &Event, about: &TaskEvent) -
         set_mark(tx, key.beside(Mark::TAG, identity), source)?;
     }
     if outcome != Outcome::Duplicate {
-        let forwarded = forward(tx, source, event)?;
-        outcome = if outcome == Outcome::Ignored { forwarded } else { outcome };
+        outcome = outcome.or(forward(tx, source, event)?);
     }
     Ok(Reception::Taken(Ack { state, ..ack(event, outcome, conflict.map(|id| ids::conflict(key, id))) }))
 }
@@ -138,13 +136,10 @@ fn forward(tx: &mut Tx, source: &str, event: &Event) -> Step<Outcome> {
         return Ok(Outcome::Duplicate);
     }
     set_mark(tx, key, source)?;
-    let (recipient, topic) = (Recipient::Client(adopter.client.clone()), Topic::EventReceived);
-    let version = Hasher::default().part(key.bytes());
     let (event_type, owner) = (event.event_type.as_deref(), event.owner.as_deref());
     let view = EventView { source, event_id: &event.id, event_type, owner, payload };
-    tx.notify(News { recipient, topic, source, subject: &event.id, home: key, version }, |_| {
-        Ok((view, None))
-    })?;
+    let news = News::of_event(&adopter.client, source, &event.id, &key.bytes());
+    tx.notify(key, news, |_| Ok((view, None)))?;
     Ok(Outcome::Forwarded)
 }
 

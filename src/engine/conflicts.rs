@@ -6,35 +6,11 @@ use super::record::{Case, Record};
 use super::tx::Tx;
 use super::view::{BulkFailure, BulkView, ConflictView};
 use super::{ConflictFilter, Engine, Error, Mode, Paging, Reception, Result, ids};
-use crate::domain::conflict::{Choice, Verbatim};
 use crate::domain::{
-    Action, Context, Deadline, Decision, Json, MAX_ID, Print, Refusal, Request, Shelf, State, Step, Stray,
-    Task,
+    Action, Choice, Context, Decision, Order, Print, Refusal, Request, Shelf, Step, Stray, Task,
 };
 use crate::source::{Reading, Subject};
 use crate::store::Key;
-
-/// An operator's action, with the values that it may need.
-#[derive(Clone)]
-pub struct Order {
-    pub action: Action,
-    pub by: String,
-    pub note: Option<String>,
-    pub revision: Option<u32>,
-    pub state: Option<State>,
-    pub result: Option<Json>,
-    pub error: Option<Json>,
-    pub deadline: Option<Deadline>,
-    pub client: Option<String>,
-    pub task_id: Option<String>,
-}
-
-impl Order {
-    pub fn new(action: Action, by: String) -> Self {
-        let (note, revision, state, result, error, deadline, client, task_id) = Default::default();
-        Self { action, by, note, revision, state, result, error, deadline, client, task_id }
-    }
-}
 
 pub struct Bulk {
     pub filter: ConflictFilter,
@@ -121,45 +97,7 @@ impl Engine {
     }
 
     pub(super) fn decision(&self, order: Order, source: &str) -> Result<Decision, Refusal> {
-        let Order { action, by, note, revision, state, result, error, deadline, client, task_id } = order;
-        if note.as_ref().is_some_and(|note| note.len() > MAX_ID) {
-            return Err(Refusal::Invalid(format!("`note` must be at most {MAX_ID} bytes long")));
-        }
-        let values = [
-            (
-                "`state`, `result` and `error` are",
-                state.is_some() || result.is_some() || error.is_some(),
-                Action::Set,
-            ),
-            ("`deadline` is", deadline.is_some(), Action::Extend),
-            ("`client` is", client.is_some(), Action::Adopt),
-            ("`taskId` is", task_id.is_some(), Action::Bind),
-        ];
-        if let Some((name, _, owner)) = values.iter().find(|(_, given, owner)| *given && *owner != action) {
-            return Err(Refusal::Invalid(format!(
-                "{name} only for `{owner}`, and `{action}` would ignore that"
-            )));
-        }
-        let needs = |what| Refusal::Invalid(format!("`{action}` needs {what}"));
-        let choice = match action {
-            Action::Keep => Choice::Keep,
-            Action::Accept => Choice::Accept,
-            Action::Replay => Choice::Replay,
-            Action::Reject => Choice::Reject,
-            Action::Set => {
-                Choice::Set(Verbatim { state: state.ok_or_else(|| needs("a `state`"))?, result, error })
-            }
-            Action::Extend => Choice::Extend(deadline.ok_or_else(|| needs("a `deadline`"))?),
-            Action::Bind => Choice::Bind(
-                task_id.filter(|id| (1..=MAX_ID).contains(&id.len())).ok_or_else(|| needs("a `taskId`"))?,
-            ),
-            Action::Adopt => {
-                let adopter = client.and_then(|name| self.config().clients.get(&name)?.on(source).ok());
-                Choice::Adopt(adopter.ok_or_else(|| needs("a `client` that may use the source"))?)
-            }
-            Action::Auto => return Err(Refusal::Invalid("`auto` is not an operator's action".into())),
-        };
-        Ok(Decision { choice, by, note, revision })
+        order.decide(|client| self.config().clients.get(client)?.authorize(source).ok())
     }
 
     async fn apply<R: Case + 'static>(

@@ -5,11 +5,13 @@
 //! partition's transaction has landed, even if it merely saw what an earlier job wrote.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
 use super::record::VALUE;
@@ -27,8 +29,8 @@ const MAX_JOBS: usize = 256;
 const MAX_BYTES: usize = 4 << 20;
 /// Shelved values in one read, since their size is not known beforehand.
 const MAX_VALUES: usize = 2;
-/// Tries after which a shelved value that is still missing counts as lost.
-const MAX_STALE: u32 = 4;
+/// For a job that met a changing store through no failed guard. Guards are retried until the caller gives up.
+const MAX_TRIES: u32 = 4;
 /// An entry due within this time rings its worker's bell. Workers find later ones by themselves.
 const SOON: Duration = Duration::from_secs(1);
 
@@ -122,9 +124,13 @@ async fn run_lane(hub: Arc<Hub>, mut incoming: mpsc::Receiver<Job>) {
             waiting.push_back(job);
         }
         waiting.retain(|job| !job.work.is_abandoned());
-        let mut group = Group::new(&hub, waiting.len());
-        group.decide(waiting.into()).await;
-        waiting = group.commit().await;
+        let group = async {
+            let mut group = Group::new(&hub, waiting.len());
+            group.decide(waiting.into()).await;
+            group.commit().await
+        };
+        // A bug costs one group its answers, which are then 503s, and not the lane its life.
+        waiting = AssertUnwindSafe(group).catch_unwind().await.unwrap_or_default();
     }
 }
 
@@ -179,7 +185,7 @@ impl<'a> Group<'a> {
                 let step = job.work.step(&mut tx);
                 let trail = tx.trail;
                 match step {
-                    Err(_) if trail.stale.get() && job.tries < MAX_STALE => self.retry(job),
+                    Err(_) if trail.stale.get() && job.tries < MAX_TRIES => self.retry(job),
                     Err(Halt::Unloaded) => {
                         if wanted.iter().filter(|key| key.tag == VALUE).count() < MAX_VALUES {
                             wanted.append(&mut trail.missing.into_inner());
@@ -200,6 +206,7 @@ impl<'a> Group<'a> {
     }
 
     async fn read(&mut self, mut keys: Vec<Key>) -> Result<(), StoreError> {
+        self.hub.admit().await?;
         keys.sort_unstable();
         keys.dedup();
         keys.retain(|key| !self.draft.values.contains_key(key));
@@ -238,7 +245,7 @@ impl<'a> Group<'a> {
                 Ok(true) => job.work.finish(Ok(())),
                 Ok(false) => self.retry(job),
                 // A read or a refusal is not to blame, but may have seen what did not land.
-                Err(_) if !job.acted && job.tries < MAX_STALE => self.retry(job),
+                Err(_) if !job.acted && job.tries < MAX_TRIES => self.retry(job),
                 Err(error) => job.work.finish(Err(error.clone())),
             }
         }
@@ -294,5 +301,22 @@ impl Draft {
         }
         self.entries.extend(trail.entries.into_iter().map(|(index, entry, add)| ((index, entry), add)));
         self.parcels.extend(trail.parcels);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::engine::{Engine, Error, record};
+
+    #[tokio::test]
+    async fn a_lane_outlives_a_panic() {
+        let folder = tempfile::tempdir().unwrap();
+        let engine = Engine::start(Config::parse("", &folder).unwrap()).await.unwrap();
+        let key = record::task_key("exports", "T-1");
+        let broken = engine.run(Mode::Read, key, |_| -> Step<()> { panic!("a bug") }).await;
+        assert!(matches!(broken, Err(Error::Store(StoreError::Unavailable(_)))));
+        assert_eq!(engine.run(Mode::Read, key, |_| Ok(7)).await.unwrap(), 7);
     }
 }

@@ -19,6 +19,8 @@ use crate::telemetry::Metrics;
 pub struct Hub {
     pub store: Store,
     pub metrics: Metrics,
+    /// The store was found to be whole.
+    pub(super) admitted: AtomicBool,
     /// The store took commits at the last probe.
     pub(super) ready: AtomicBool,
     /// Cancelled at shutdown, which ends every `?wait=`.
@@ -46,6 +48,7 @@ impl Hub {
         Self {
             store,
             metrics: Metrics::new(),
+            admitted: AtomicBool::new(false),
             ready: AtomicBool::new(false),
             draining: CancellationToken::new(),
             config: ArcSwap::from_pointee(config),

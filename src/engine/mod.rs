@@ -14,6 +14,7 @@ mod lists;
 mod loan;
 mod outbox;
 mod queries;
+mod readiness;
 mod record;
 mod requests;
 mod summary;
@@ -22,12 +23,13 @@ mod timers;
 mod transfer;
 mod tx;
 pub mod view;
+mod wait;
 
 use std::sync::Arc;
 
 pub use audit::audit;
 pub use callbacks::Reception;
-pub use conflicts::{Bulk, Order};
+pub use conflicts::Bulk;
 pub use hub::{Hub, Outlet};
 pub use lists::{ConflictFilter, NotificationFilter, Paging, TaskFilter};
 pub use outbox::Parcel;

@@ -163,13 +163,7 @@ impl Engine {
         let key = ids::parse_notification(id)?;
         self.run(Mode::Upkeep, key, move |tx| {
             let held = tx.require::<Notification>(key, "notification")?;
-            // One whose recipient has left the config would otherwise wait forever.
-            if !held.record.is_dead() && tx.config.notify(&held.record.recipient).is_some() {
-                return Err(Refusal::Invalid(
-                    "the notification is still pending; only a dead one can be discarded".into(),
-                )
-                .into());
-            }
+            held.record.may_be_discarded(tx.config.notify(&held.record.recipient).is_some())?;
             tx.delete(held);
             Ok(())
         })

@@ -39,7 +39,7 @@ impl Engine {
         request_id: &str,
         submission: Submission,
     ) -> Result<(bool, RequestView)> {
-        client.on(source)?;
+        client.authorize(source)?;
         let source = self.source(source)?;
         let invalid = |why: &str| Refusal::Invalid(why.into());
         let submit = source.submit.as_ref().ok_or_else(|| invalid("this source has no `submit` table"))?;
@@ -84,7 +84,7 @@ impl Engine {
         request_id: &str,
         wait: Duration,
     ) -> Result<RequestView> {
-        let (key, client) = (request_key(source, request_id), client.on(source)?.client);
+        let (key, client) = (request_key(source, request_id), client.authorize(source)?.client);
         self.wait_for(key, wait, move |tx, last| {
             let request = owned(tx, key, &client)?.record;
             let done = last || request.state != RequestState::Submitting;
@@ -99,7 +99,7 @@ impl Engine {
         source: &str,
         request_id: &str,
     ) -> Result<RequestView> {
-        let (key, client) = (request_key(source, request_id), client.on(source)?.client);
+        let (key, client) = (request_key(source, request_id), client.authorize(source)?.client);
         self.run(Mode::Intake, key, move |tx| {
             tx.update(owned(tx, key, &client)?, |request, cx| {
                 request.retry(cx)?;
@@ -110,7 +110,7 @@ impl Engine {
     }
 
     pub async fn stop_request(&self, client: &Client, source: &str, request_id: &str) -> Result<()> {
-        let (key, client) = (request_key(source, request_id), client.on(source)?.client);
+        let (key, client) = (request_key(source, request_id), client.authorize(source)?.client);
         self.run(Mode::Upkeep, key, move |tx| {
             tx.update(owned(tx, key, &client)?, |request, cx| {
                 request.stop(cx);
@@ -160,7 +160,10 @@ impl Engine {
 
     /// Finishes a claim that whoever made it has left.
     pub async fn resume_claim(&self, key: Key) -> Result<Option<String>> {
-        self.finish_claim(key, self.change_request(key, |_, _| {}).await?).await
+        let claimed = self.run(Mode::Upkeep, key, move |tx| {
+            Binding::of(&tx.require::<Request>(key, "request")?.record, &tx.shelf(key))
+        });
+        self.finish_claim(key, claimed.await?).await
     }
 
     /// Binds the request that a callback names, if there is one. Gives a `request_mismatch` that this opens.
@@ -189,11 +192,13 @@ impl Engine {
         let binding = self.run(Mode::Read, key, move |tx| {
             Binding::to(&tx.require::<Request>(key, "conflict")?.record, &task_id, &tx.shelf(key))
         });
-        if self.bind_task(Mode::Read, binding.await?).await? {
-            Ok(())
-        } else {
-            Err(Refusal::Taken("task").into())
-        }
+        let Binding { source, task_id, registration } = binding.await?;
+        let key = task_key(&source, &task_id);
+        self.run(Mode::Read, key, move |tx| {
+            let free = tx.load::<Task>(key)?.is_none_or(|task| task.record.can_bind(&registration));
+            if free { Ok(()) } else { Err(Refusal::Taken("task").into()) }
+        })
+        .await
     }
 
     async fn change_request(
@@ -214,7 +219,7 @@ impl Engine {
     async fn finish_claim(&self, key: Key, binding: Option<Binding>) -> Result<Option<String>> {
         let Some(binding) = binding else { return Ok(None) };
         let task_id = binding.task_id.clone();
-        let bound = self.bind_task(Mode::Upkeep, binding).await?;
+        let bound = self.bind_task(binding).await?;
         self.run(Mode::Upkeep, key, move |tx| {
             let conflict = tx.update(tx.require(key, "request")?, |request: &mut Request, cx| {
                 Ok(request.conclude(&task_id, bound, cx))
@@ -224,7 +229,7 @@ impl Engine {
         .await
     }
 
-    async fn bind_task(&self, mode: Mode, binding: Binding) -> Result<bool> {
+    async fn bind_task(&self, binding: Binding) -> Result<bool> {
         let Binding { source, task_id, mut registration } = binding;
         if let Ok(Ok(kind)) =
             self.source(&source).map(|source| source.kind_of(registration.kind.as_deref(), Some(&task_id)))
@@ -232,7 +237,7 @@ impl Engine {
             registration.kind = kind;
         }
         let key = task_key(&source, &task_id);
-        self.run(mode, key, move |tx| {
+        self.run(Mode::Upkeep, key, move |tx| {
             let task = tx.load_or(key, || Task::new(&source, &task_id, tx.now))?;
             tx.update(task, |task, cx| task.bind(&registration, cx))
         })

@@ -1,7 +1,5 @@
 //! The state of the queues, for the summary, the console and the metrics.
 
-use std::sync::atomic::Ordering;
-
 use futures_util::future::try_join_all;
 
 use super::record::list;
@@ -69,22 +67,5 @@ impl Engine {
                 .map(|source| (source.name.clone(), state(&self.hub.source_breaker(&source.name))))
                 .collect(),
         }
-    }
-
-    /// Checks that the store takes commits, and remembers the answer for `/readyz`.
-    pub async fn probe(&self) -> Result<(), StoreError> {
-        let probed = self.hub.store.probe().await;
-        self.hub.ready.store(probed.is_ok(), Ordering::Relaxed);
-        probed
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.hub.ready.load(Ordering::Relaxed) && !self.hub.draining.is_cancelled()
-    }
-
-    /// Refuses a store that must not be served from, and says how durable it is.
-    pub async fn admit_store(&self) -> Result<crate::store::Durability, StoreError> {
-        super::transfer::refuse_unfinished(&self.hub.store).await?;
-        self.hub.store.durability().await
     }
 }

@@ -1,7 +1,5 @@
 //! What happens when a record's time has come.
 
-use std::time::Duration;
-
 use super::record::{Pace, Record, task_key};
 use super::tx::Tx;
 use super::{Engine, Mode, Queue, Result};
@@ -37,13 +35,11 @@ impl Engine {
         }
         self.run(Mode::Upkeep, entry.key, move |tx| {
             let Some(mut request) = tx.load_queued::<Request>(&Queue::Timers, entry)? else { return Ok(()) };
-            let Some(until) = keep_until else {
-                tx.delete(request);
-                return Ok(());
-            };
-            // The task's own timer goes first.
-            request.record.review_at = until.max(tx.now) + Duration::from_secs(1);
-            tx.save(request)
+            if request.record.review(keep_until, tx.now) {
+                return tx.save(request);
+            }
+            tx.delete(request);
+            Ok(())
         })
         .await
     }

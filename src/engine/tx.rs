@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use bytes::Bytes;
 use foldhash::HashMap;
 
+use super::loan::Loan;
 use super::record::{Case, Entries, Record, VALUE};
 use super::{Hub, Parcel, Queue};
 use crate::config::Config;
@@ -20,8 +21,7 @@ pub struct Tx<'a> {
     pub hub: &'a Hub,
     pub config: &'a Config,
     pub now: Time,
-    /// A first try may take a key that is nearly always absent to be so, and leave it to the guard.
-    pub first_try: bool,
+    first_try: bool,
     /// The store's values, with the changes of the group so far.
     known: &'a HashMap<Key, Option<Bytes>>,
     pub trail: Trail,
@@ -88,12 +88,17 @@ impl<'a> Tx<'a> {
         self.load(key)?.ok_or(Refusal::NotFound(what).into())
     }
 
-    /// For a key that is nearly always absent: a first try saves the read.
-    pub fn is_absent(&self, key: Key) -> Step<bool> {
-        self.trail.guarded.borrow_mut().push(key);
-        let unread =
-            !self.known.contains_key(&key) && !self.trail.writes.iter().any(|(written, _)| *written == key);
-        Ok((self.first_try && unread) || self.bytes(key)?.is_none())
+    /// The first of `keys` that holds nothing. A first try assumes that of an unread one, and the guard checks.
+    pub fn first_free(&self, keys: impl Iterator<Item = Key>) -> Step<Option<Key>> {
+        for key in keys {
+            self.trail.guarded.borrow_mut().push(key);
+            let unread = !self.known.contains_key(&key)
+                && !self.trail.writes.iter().any(|(written, _)| *written == key);
+            if (self.first_try && unread) || self.bytes(key)?.is_none() {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
     }
 
     /// The record that a queue's entry stands for. An entry that stands for nothing is removed.
@@ -116,18 +121,15 @@ impl<'a> Tx<'a> {
         held: &mut Held<R>,
         decide: impl FnOnce(&mut R, &mut Context) -> Step<T>,
     ) -> Step<T> {
-        let loan = |record: &mut R| {
-            record.settlement().and_then(|settled| Some((settled.lent_to?, settled.outcome.result.clone())))
-        };
-        let lent = loan(&mut held.record);
+        let loan = Loan::of(&mut held.record);
         let (decided, notices) = {
             let (policy, shelf) = (self.config.policy(held.record.source()), &self.shelf(held.key));
             let mut cx =
                 Context { now: self.now, jitter: fastrand::f64(), policy, shelf, notices: Vec::new() };
             (decide(&mut held.record, &mut cx)?, cx.notices)
         };
-        if let Some((borrower, result)) = lent.filter(|_| loan(&mut held.record).is_none()) {
-            self.repay(held.key, borrower, &result)?;
+        if let Some(loan) = loan.filter(|_| Loan::of(&mut held.record).is_none()) {
+            self.repay(held.key, loan)?;
         }
         notices.iter().try_for_each(|notice| self.announce(held, notice))?;
         Ok(decided)

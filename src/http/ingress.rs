@@ -107,8 +107,7 @@ fn refuse(
     warn!(source, event_id, task_id, outcome = code, detail, "callback refused");
     let rejection = Rejection { id: 0, at: system_time(), source, status: problem.status, code, detail };
     service.engine.hub().metrics.refusal(rejection, configured);
-    if problem.code == Code::Unavailable && problem.detail.contains("store") {
-        // The cause can name hosts and paths, which are no business of a provider's.
+    if problem.about_store {
         problem.detail = "the store is down, slow or full; send it again shortly".into();
     }
     problem.into_response()

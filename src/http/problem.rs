@@ -71,13 +71,24 @@ pub struct Problem {
     /// The conflict that was stored for a refused callback.
     #[serde(skip_serializing_if = "Option::is_none")]
     conflict_id: Option<String>,
+    /// The detail can name the store's hosts, paths and settings.
+    #[serde(skip)]
+    pub about_store: bool,
 }
 
 impl Problem {
     pub fn new(code: Code, detail: impl AsRef<str>) -> Self {
         let (status, detail) = (code.status(), clip(detail.as_ref(), 1000));
         let title = status.canonical_reason().unwrap_or_default();
-        Self { r#type: "about:blank", title, status: status.as_u16(), code, detail, conflict_id: None }
+        Self {
+            r#type: "about:blank",
+            title,
+            status: status.as_u16(),
+            code,
+            detail,
+            conflict_id: None,
+            about_store: false,
+        }
     }
 
     pub fn invalid(detail: impl AsRef<str>) -> Self {
@@ -103,7 +114,7 @@ impl From<Error> for Problem {
             Error::Refused(Refusal::NotRetryable(_)) => Code::NotRetryable,
             Error::Refused(Refusal::ProviderUnavailable) => Code::ProviderUnavailable,
         };
-        Self::new(code, error.to_string())
+        Self { about_store: code == Code::Unavailable, ..Self::new(code, error.to_string()) }
     }
 }
 

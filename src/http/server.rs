@@ -25,15 +25,24 @@ const WRITE_STALL: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(2);
 const DRAIN: Duration = Duration::from_secs(5);
 
+/// What it means when a peer closes its side before the answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EarlyClose {
+    /// It has sent all there is, and the request is seen through.
+    Finished,
+    /// It has gone, so a `?wait=` gives up its connection.
+    Gone,
+}
+
 /// Serves until `shutdown`, and then lets the requests under way finish.
-pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
+pub async fn serve(listener: TcpListener, router: Router, early: EarlyClose, shutdown: CancellationToken) {
     let (room, connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), TaskTracker::new());
     let accept = async || (room.clone().acquire_owned().await, listener.accept().await);
     while let Some((seat, accepted)) = shutdown.run_until_cancelled(accept()).await {
         match accepted {
             Ok((stream, _)) => {
                 // Its own token, so that polling it takes no lock that other connections want.
-                let conversation = converse(stream, router.clone(), shutdown.child_token());
+                let conversation = converse(stream, router.clone(), early, shutdown.child_token());
                 connections.spawn(async move { (conversation.await, seat) });
             }
             Err(error) => {
@@ -47,7 +56,7 @@ pub async fn serve(listener: TcpListener, router: Router, shutdown: Cancellation
     _ = timeout(DRAIN, connections.wait()).await;
 }
 
-async fn converse(mut stream: TcpStream, router: Router, shutdown: CancellationToken) {
+async fn converse(mut stream: TcpStream, router: Router, early: EarlyClose, shutdown: CancellationToken) {
     _ = stream.set_nodelay(true);
     {
         let mut writer = TimeoutWriter::new(&mut stream);
@@ -56,7 +65,7 @@ async fn converse(mut stream: TcpStream, router: Router, shutdown: CancellationT
         http.timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEAD_BYTES)
-            .half_close(true);
+            .half_close(early == EarlyClose::Finished);
         let connection =
             http.serve_connection(TokioIo::new(Box::pin(writer)), TowerToHyperService::new(router));
         let mut connection = std::pin::pin!(connection);

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
+use crate::domain::backoff;
+
 /// Failures in a row that open a breaker.
 const THRESHOLD: u32 = 5;
 const LONGEST_COOLDOWN: Duration = Duration::from_secs(30);
@@ -41,7 +43,7 @@ impl Breaker {
     }
 
     /// Whether a call may go. While the breaker is open, that uses up the probe.
-    pub fn pass(&self, cooldown: Cooldown) -> bool {
+    pub fn take_turn(&self, cooldown: Cooldown) -> bool {
         let mut state = self.state();
         match state.probe_at {
             None => true,
@@ -94,7 +96,7 @@ impl Breaker {
 
 impl State {
     fn schedule(&mut self, Cooldown { first, cap }: Cooldown) {
-        let gap = first.saturating_mul(2_u32.saturating_pow(self.probes)).min(cap).min(LONGEST_COOLDOWN);
+        let gap = backoff(first, cap.min(LONGEST_COOLDOWN), self.probes.saturating_add(1), 0.0);
         self.probe_at = Some(Instant::now() + gap);
     }
 }
@@ -111,7 +113,7 @@ mod tests {
         (1..THRESHOLD).for_each(|_| assert!(!breaker.failed(false, LONG)));
         breaker.succeeded();
         (1..THRESHOLD).for_each(|_| assert!(!breaker.failed(false, LONG)));
-        assert!(breaker.failed(false, LONG) && !breaker.pass(LONG));
+        assert!(breaker.failed(false, LONG) && !breaker.take_turn(LONG));
     }
 
     #[test]
@@ -120,7 +122,7 @@ mod tests {
         assert!(breaker.failed(true, LONG));
         assert!(breaker.wait().unwrap() <= LONGEST_COOLDOWN);
         breaker.probe_now();
-        assert!(breaker.pass(LONG) && !breaker.pass(LONG));
+        assert!(breaker.take_turn(LONG) && !breaker.take_turn(LONG));
         breaker.succeeded();
         assert!(breaker.is_closed());
     }

@@ -20,6 +20,8 @@ use crate::domain::End;
 
 /// Below the 5 s after which many servers close an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Shared out among a host's addresses, so that a silent one leaves time for the next.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 const USER_AGENT: &str = concat!("settlehook/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone)]
@@ -79,16 +81,18 @@ impl Default for HttpClient {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let connector = HttpsConnectorBuilder::new()
             .with_tls_config(tls)
             .https_or_http()
             .enable_http1()
             .wrap_connector(tcp);
         let mut builder = Client::builder(TokioExecutor::new());
-        builder.retry_canceled_requests(false).pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        // It takes another connection only for a request of which nothing was written.
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
         Self {
             pooled: builder.build(connector.clone()),
-            fresh: builder.pool_max_idle_per_host(0).build(connector),
+            fresh: builder.pool_max_idle_per_host(0).retry_canceled_requests(false).build(connector),
         }
     }
 }

@@ -22,7 +22,7 @@ pub use field::{Field, Statuses, glob};
 pub use read::{Envelope, Event, Reading, Subject, TaskEvent};
 pub use redact::Redaction;
 
-use self::signature::{Key, Scheme};
+use self::signature::{Scheme, SigningKey};
 use crate::domain::json::Pointer;
 use crate::domain::{Policy, Refusal, named};
 
@@ -30,7 +30,7 @@ pub struct Source {
     pub name: String,
     pub preset: String,
     pub scheme: Scheme,
-    pub keys: Vec<Key>,
+    pub keys: Vec<SigningKey>,
     pub tolerance: Duration,
     pub max_body: usize,
     pub body: BodyFormat,

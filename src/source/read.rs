@@ -8,10 +8,12 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::signature::{Key, Message, Unverified};
-use super::{BodyFormat, Kind, Query, Shape, Source, form, glob};
+use super::signature::{Message, SigningKey, Unverified};
+use super::{BodyFormat, Kind, Query, Source, form, glob};
 use crate::domain::json::{self, Document, JsonError, scalar};
-use crate::domain::{Conflicts, Json, MAX_ID, Observation, Payload, State, Stray, StrayBody, Time, Via};
+use crate::domain::{
+    Conflicts, Json, MAX_ID, Named, Observation, Payload, State, Stray, StrayBody, Time, Via,
+};
 
 /// What came with a body that is needed to read it.
 #[derive(Clone, Default)]
@@ -118,10 +120,35 @@ impl Source {
         let (word, state) = self.shape(kind).statuses.read(&query.status, &document)?;
         let state = state.ok_or_else(|| unmapped(&word))?;
         let (result, error) = (query.result.value(&document), query.error.value(&document));
-        Ok(self.observation(Via::Query, kind, (word, state), result.map(Json::from), error.map(Json::from)))
+        Ok(self.polled(kind, (word, state), result.map(Json::from), error.map(Json::from)))
     }
 
-    pub fn observation(
+    /// Reads what a client that polls by itself reports. `None` if `word` means nothing.
+    pub fn read_report(
+        &self,
+        kind: Option<&str>,
+        word: String,
+        [result, error]: [Option<Json>; 2],
+    ) -> Option<Observation> {
+        let state = State::from_name(&word.trim().to_lowercase())
+            .or_else(|| self.shape(kind).statuses.state(&word))?;
+        (word.len() <= MAX_ID).then(|| self.polled(kind, (word, state), result, error))
+    }
+
+    fn polled(
+        &self,
+        kind: Option<&str>,
+        status: (String, State),
+        result: Option<Json>,
+        error: Option<Json>,
+    ) -> Observation {
+        let shape = self.shape(kind);
+        let result = result.and_then(|result| self.redaction.apply_at(&shape.result, result));
+        let error = error.and_then(|error| self.redaction.apply_at(&shape.error, error));
+        self.observation(Via::Query, kind, status, result, error)
+    }
+
+    fn observation(
         &self,
         via: Via,
         kind: Option<&str>,
@@ -137,10 +164,10 @@ impl Source {
         &self,
         body: &[u8],
         envelope: &Envelope,
-        key: Option<&Key>,
+        key: Option<&SigningKey>,
         known_hash: Option<[u8; 32]>,
     ) -> Reading {
-        let stray = |complaint, sha256, form, kept| Stray {
+        let keep = |complaint, sha256, form, kept| Stray {
             source: self.name.clone(),
             task_id: None,
             complaint,
@@ -158,7 +185,7 @@ impl Source {
             Err(complaint) => {
                 let form = if self.redaction.is_empty() { StrayBody::Raw } else { StrayBody::Sealed };
                 let kept = Json::of(&STANDARD.encode(body));
-                return Reading::Unreadable(Box::new(stray(
+                return Reading::Unreadable(Box::new(keep(
                     complaint,
                     Sha256::digest(body).into(),
                     form,
@@ -173,7 +200,7 @@ impl Source {
 
         let parsed = self.redacted(parsed);
         let document = Document::new(parsed.raw());
-        let stray = |complaint| stray(complaint, hash(), StrayBody::Parsed, parsed.raw().into());
+        let stray = |complaint| keep(complaint, hash(), StrayBody::Parsed, parsed.raw().into());
         if let Some(answer) = key.and_then(|key| self.answer_handshake(&document, key)) {
             return Reading::Handshake(answer);
         }
@@ -210,7 +237,7 @@ impl Source {
         self.redaction.apply(parsed.raw()).map_or(parsed, Parsed::Made)
     }
 
-    fn answer_handshake(&self, document: &Document, key: &Key) -> Option<Json> {
+    fn answer_handshake(&self, document: &Document, key: &SigningKey) -> Option<Json> {
         let handshake = self.handshake.as_ref()?;
         self.shape.event_type.text(document).ok()?.filter(|found| *found == handshake.event)?;
         let mut answer = BTreeMap::new();
@@ -241,15 +268,14 @@ impl Source {
         let task_id =
             if kind.is_some() || self.kinds.is_empty() { shape.task_id.text(document)? } else { None };
         let subject = match task_id {
-            Some(task_id) => match self.task_event(task_id, kind, shape, document)? {
-                Ok(mut task) => {
+            Some(task_id) => match shape.statuses.read(&shape.status, document)? {
+                (word, Some(state)) => {
+                    let mut task = self.task_event(task_id, kind, (word, state), document)?;
                     task.observation.event_id = Some(id.clone());
                     task.observation.owner.clone_from(&owner);
                     Subject::Task(task)
                 }
-                Err((task_id, word)) => {
-                    Subject::Unmapped(Stray { task_id: Some(task_id), ..stray(unmapped(&word)) })
-                }
+                (word, None) => Subject::Unmapped(Stray { task_id: Some(task_id), ..stray(unmapped(&word)) }),
             },
             None if kind.is_some()
                 || (self.task_required && self.kinds.is_empty() && signed_type.is_none()) =>
@@ -262,21 +288,19 @@ impl Source {
         Ok(Event { id, event_type, owner, forward: None, subject })
     }
 
-    /// The inner error is the task id with a status word that is not mapped.
     fn task_event(
         &self,
         task_id: String,
         kind: Option<&Kind>,
-        shape: &Shape,
+        status: (String, State),
         document: &Document,
-    ) -> Result<Result<TaskEvent, (String, String)>, String> {
-        let (word, state) = shape.statuses.read(&shape.status, document)?;
-        let Some(state) = state else { return Ok(Err((task_id, word))) };
+    ) -> Result<TaskEvent, String> {
+        let shape = kind.map_or(&self.shape, |kind| &kind.shape);
         let kind = kind.map(|kind| kind.name.clone());
         let (result, error) =
             (shape.result.value(document).map(Json::from), shape.error.value(document).map(Json::from));
-        let observation = self.observation(Via::Callback, kind.as_deref(), (word, state), result, error);
-        Ok(Ok(TaskEvent { task_id, kind, request_id: shape.request_id.text(document)?, observation }))
+        let observation = self.observation(Via::Callback, kind.as_deref(), status, result, error);
+        Ok(TaskEvent { task_id, kind, request_id: shape.request_id.text(document)?, observation })
     }
 }
 

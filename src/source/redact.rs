@@ -2,6 +2,7 @@
 
 use serde_json::value::RawValue;
 
+use super::Field;
 use crate::domain::Json;
 use crate::domain::json::{Pointer, items, members};
 
@@ -20,12 +21,26 @@ impl Redaction {
 
     /// The value without those members; `None` if it cannot have any.
     pub fn apply(&self, value: &RawValue) -> Option<Json> {
-        let paths: Vec<_> = self.pointers.iter().map(Pointer::steps).collect();
-        if !self.may_touch(value, &paths) {
+        self.remove(value, &self.pointers.iter().map(Pointer::steps).collect::<Vec<_>>())
+    }
+
+    /// Redacts a value that came without a callback as if it lay at `field` of one.
+    pub fn apply_at(&self, field: &Field, value: Json) -> Option<Json> {
+        let places = || field.0.iter().flatten().map(Pointer::steps);
+        let pointers = || self.pointers.iter().map(Pointer::steps);
+        if places().any(|place| pointers().any(|pointer| place.starts_with(pointer))) {
+            return None;
+        }
+        let within = |place| pointers().filter_map(move |pointer: &[String]| pointer.strip_prefix(place));
+        Some(self.remove(value.raw(), &places().flat_map(within).collect::<Vec<_>>()).unwrap_or(value))
+    }
+
+    fn remove(&self, value: &RawValue, paths: &[&[String]]) -> Option<Json> {
+        if !self.may_touch(value, paths) {
             return None;
         }
         let mut text = String::with_capacity(value.get().len());
-        self.write(value, &paths, &mut text);
+        self.write(value, paths, &mut text);
         Some(Json::parse(text).unwrap_or_else(|_| RawValue::NULL.into()))
     }
 

@@ -40,13 +40,13 @@ named! {
 }
 
 #[derive(Clone)]
-pub struct Key {
+pub struct SigningKey {
     bytes: SecretSlice<u8>,
     /// As it was written, for `settlehook verify` to try other readings.
     secret: secrecy::SecretString,
 }
 
-impl Key {
+impl SigningKey {
     pub fn new(secret: &str, form: KeyForm) -> Result<Self, &'static str> {
         let bytes = match (form, secret.strip_prefix("whsec_")) {
             (KeyForm::Text, _) | (KeyForm::Whsec, None) => secret.into(),
@@ -155,7 +155,7 @@ pub struct Message<'a> {
 }
 
 pub struct Verified<'a> {
-    pub key: &'a Key,
+    pub key: &'a SigningKey,
     /// The event id, where the signature covers one.
     pub id: Option<String>,
 }
@@ -180,7 +180,7 @@ impl Scheme {
 
     pub fn verify<'a>(
         &self,
-        keys: &'a [Key],
+        keys: &'a [SigningKey],
         message: Message,
         now: Time,
         tolerance: Duration,
@@ -232,7 +232,7 @@ impl Scheme {
     /// The headers, and for Twilio's JSON the query, with which a provider would send `body`.
     pub fn sign(
         &self,
-        key: &Key,
+        key: &SigningKey,
         id: &str,
         now: Time,
         body: &[u8],
@@ -348,7 +348,7 @@ fn twilio_text<'a>(
 /// A JSON body is covered by its hash in the query. A form is covered field by field.
 fn verify_twilio<'a>(
     urls: &[String; 2],
-    keys: &'a [Key],
+    keys: &'a [SigningKey],
     message: Message,
     offered: &[Vec<u8>],
 ) -> Result<Verified<'a>, Unverified> {
@@ -364,7 +364,8 @@ fn verify_twilio<'a>(
     // The header that names the algorithm is unsigned; the signature's length tells as much.
     let algorithm =
         if offered.iter().any(|one| one.len() == 32) { Algorithm::Sha256 } else { Algorithm::Sha1 };
-    let signs =
-        |key: &&Key| urls.iter().any(|url| key.signed(algorithm, &twilio_text(url, query, &fields), offered));
+    let signs = |key: &&SigningKey| {
+        urls.iter().any(|url| key.signed(algorithm, &twilio_text(url, query, &fields), offered))
+    };
     Ok(Verified { key: keys.iter().find(signs).ok_or(Unverified::Wrong)?, id: None })
 }

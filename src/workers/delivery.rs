@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::feed::Feed;
 use super::{Crew, report};
 use crate::config::{Config, Notify};
-use crate::domain::notification::{LEASE_MARGIN, Reception};
+use crate::domain::notification::{DeliveryResult, LEASE_MARGIN};
 use crate::domain::{Attempt, Json, Named, Recipient};
 use crate::engine::{Outlet, Parcel, Queue};
 use crate::outbound::{Call, Cooldown, Reply};
@@ -87,7 +87,7 @@ impl Courier {
                 return;
             };
             let probe = !breaker.is_closed();
-            if !breaker.pass(self.cooldown()) {
+            if !breaker.take_turn(self.cooldown()) {
                 feed.restart();
                 continue;
             } else if probe {
@@ -124,13 +124,13 @@ impl Courier {
 
         let (id, at) = (parcel.id(), engine.now());
         let reply = self.crew.http.send(self.call(&id, &body)).await;
-        let reception = Reception::of(reply.status);
-        self.tell_breaker(reception);
+        let result = DeliveryResult::of(reply.status);
+        self.tell_breaker(result);
         drop((turn, body));
 
         let Parcel { topic, source, subject, attempt, .. } = &parcel;
         let (client, topic) = (self.name.as_str(), topic.name());
-        if reception == Reception::Delivered {
+        if result == DeliveryResult::Delivered {
             engine.hub().metrics.delivery(client, "delivered");
             info!(client, id, topic, source, subject, attempt, outcome = "delivered", "notification");
             report(|| engine.delivered(&parcel)).await;
@@ -157,11 +157,11 @@ impl Courier {
         Call { method: Method::POST, url, headers, body, timeout, max_body: MAX_ANSWER, fresh: false }
     }
 
-    fn tell_breaker(&self, reception: Reception) {
+    fn tell_breaker(&self, result: DeliveryResult) {
         let breaker = &self.outlet.breaker;
-        if matches!(reception, Reception::Delivered | Reception::Refused) {
+        if matches!(result, DeliveryResult::Delivered | DeliveryResult::Refused) {
             breaker.succeeded();
-        } else if breaker.failed(reception == Reception::Misconfigured, self.cooldown()) {
+        } else if breaker.failed(result == DeliveryResult::Misconfigured, self.cooldown()) {
             warn!(
                 client = self.name,
                 "the endpoint is failing; its breaker is open and its notifications wait"

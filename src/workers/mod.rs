@@ -8,10 +8,12 @@ mod feed;
 mod polling;
 mod submission;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use hyper::{Method, Uri};
 use tokio::sync::Semaphore;
@@ -41,9 +43,15 @@ struct Crew {
 }
 
 impl Crew {
-    /// Runs a loop that takes new work, until `stop`.
+    /// Runs a loop that takes new work, until `stop`. If a bug ends it, the whole crew is started again.
     fn spawn_loop(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(work));
+        let stop = self.stop.clone();
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
+            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
+                tokio::time::sleep(PROBE_EVERY).await;
+                stop.cancel();
+            }
+        }));
     }
 }
 
@@ -83,7 +91,7 @@ pub async fn run(engine: Engine, shutdown: CancellationToken) -> Result<(), Stor
             stop: shutdown.child_token(),
         };
         start(&crew);
-        shutdown.run_until_cancelled(reloads.changed()).await;
+        crew.stop.run_until_cancelled(reloads.changed()).await;
         crew.stop.cancel();
     }
     engine.hub().set_outlets(Default::default());
@@ -138,11 +146,13 @@ async fn admit_store(engine: &Engine) -> Result<(), StoreError> {
 async fn watch_store(engine: Engine) {
     let mut failing = false;
     loop {
-        match engine.probe().await {
-            Err(error) if !std::mem::replace(&mut failing, true) => warn!("{error}"),
-            Ok(()) if std::mem::take(&mut failing) => info!("the store is available again"),
+        let probed = engine.probe().await;
+        match &probed {
+            Err(error) if !failing => warn!("{error}"),
+            Ok(()) if failing => info!("the store is available again"),
             _ => {}
         }
+        failing = probed.is_err();
         tokio::time::sleep(PROBE_EVERY).await;
     }
 }

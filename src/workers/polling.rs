@@ -68,7 +68,7 @@ async fn ask(crew: &Crew, provider: &Provider, job: &QueryJob) -> Result<Observa
         (job.request_id.as_deref(), job.owner.as_deref(), job.metadata.as_ref());
     let url =
         query.endpoint.url.fill(Filling { task_id: Some(&job.task_id), request_id, owner, metadata })?;
-    if !job.ticket.last && !provider.breaker.pass(PROVIDER_COOLDOWN) {
+    if !job.ticket.last && !provider.breaker.take_turn(PROVIDER_COOLDOWN) {
         return Err("the source's breaker is open".into());
     }
     let reply = crew.http.send(call_to(&query.endpoint, Method::GET, url, Bytes::new())).await;

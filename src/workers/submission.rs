@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use hyper::Method;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use tokio::sync::OwnedSemaphorePermit;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::feed::Feed;
 use super::{Crew, PROVIDER_COOLDOWN, Provider, call_to, report};
@@ -23,7 +23,7 @@ pub async fn run(crew: Crew, provider: Arc<Provider>) {
         let mut turns = Vec::new();
         for entry in feed.next(provider.calls.available_permits().clamp(1, 64)).await {
             let Ok(turn) = provider.calls.clone().acquire_owned().await else { return };
-            let may_call = provider.breaker.pass(PROVIDER_COOLDOWN);
+            let may_call = provider.breaker.take_turn(PROVIDER_COOLDOWN);
             // A lease that is taken has to be used, or a request would turn unknown for nothing.
             let (crew, provider, queue) = (crew.clone(), provider.clone(), feed.queue.clone());
             turns.push(crew.tasks.clone().spawn(async move {
@@ -82,11 +82,15 @@ fn call(submit: &Submit, job: &RequestJob) -> Result<Call, String> {
 }
 
 async fn look_up(crew: &Crew, provider: &Provider, submit: &Submit, job: &RequestJob) {
-    let Some(Ok(url)) = submit.lookup_url.as_ref().map(|url| url.fill(filling(job))) else { return };
+    let (source, request_id) = (&provider.source.name, &job.request_id);
+    let url = match submit.lookup_url.as_ref().map(|url| url.fill(filling(job))) {
+        Some(Ok(url)) => url,
+        Some(Err(why)) => return warn!(source, request_id, why, "lookup"),
+        None => return,
+    };
     let reply = crew.http.send(call_to(&submit.endpoint, Method::GET, url, Bytes::new())).await;
     provider.record(&reply);
     let task_id = reply.success().and_then(|body| submit.read_task_id(body));
-    let (source, request_id) = (&provider.source.name, &job.request_id);
     info!(source, request_id, task_id, status = reply.status, end = %reply.end, "lookup");
     if let Some(task_id) = task_id {
         report(|| crew.engine.found_by_lookup(job.key, task_id.clone())).await;

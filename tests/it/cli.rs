@@ -94,7 +94,7 @@ async fn verify_names_the_likely_cause() {
         ("68657821", 0, format!("{body}\n"), 1, "a newline was added"),
         ("68657821", 0, body.replace(',', ", ").replace(':', ": "), 1, "was re-serialised"),
         ("billing-secret", 0, body.into(), 1, "another source, `billing`"),
-        ("hex!", 0, body.into(), 1, "signature.key = \"hex\""),
+        ("hex!", 0, body.into(), 1, "signature.key_form = \"hex\""),
     ] {
         std::fs::write(world.dir.path().join("body"), captured).unwrap();
         let header = format!("X-Signature: {}", sign(secret, now() - age, body.as_bytes()));

@@ -149,6 +149,54 @@ async fn one_source_spreads_over_a_cluster_through_a_resharding_and_a_failover()
     world.audit(server).await;
 }
 
+/// A frozen node closes no socket, as a host that has lost power closes none.
+#[tokio::test]
+async fn a_cluster_primary_that_goes_silent_is_left_for_its_replica() {
+    let world = World::on(Deployment::cluster(1).await).await;
+    let server = world.start(ADOPT).await;
+    let redis = world.redis.as_ref().unwrap();
+    servers::signal(&redis.nodes[0].child, "STOP");
+    take_all(&server, 0..60).await;
+    assert_eq!(world.told(&server).await.len(), 60);
+}
+
+#[tokio::test]
+async fn an_instance_starts_on_a_cluster_that_serves_without_one_primary() {
+    let mut world = World::on(Deployment::cluster(0).await).await;
+    let nodes = &mut world.redis.as_mut().unwrap().nodes;
+    nodes.iter().for_each(|node| node.run::<()>("CONFIG SET cluster-require-full-coverage no"));
+    let spare = nodes.iter().rposition(|node| node.try_run::<()>("GET settlehook:{0}:format").is_err());
+    nodes[spare.unwrap()].kill();
+    let server = world.start(ADOPT).await;
+    eventually("a task of a living primary is taken", async || {
+        let replies = join_all((0..20).map(|n| server.hook(done(n)))).await;
+        replies.iter().any(|reply| reply.status == 200).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn half_an_import_is_never_served_not_even_before_the_workers_have_looked() {
+    let world = World::redis().await;
+    world.configure(ADOPT);
+    // The marker of an import: 16 zero bytes and `!`.
+    world.node().run::<()>("SET settlehook:{0}:r:AAAAAAAAAAAAAAAAAAAAACE unfinished");
+    let (code, output) = world.run(&["serve"]).await;
+    assert!(code == 1 && output.contains("import into this store has not finished"), "{output}");
+
+    let embedded =
+        settlehook::Settlehook::open(settlehook::Config::load(world.config()).unwrap()).await.unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, embedded.ingress_router()).into_future());
+    let address = Address::new(url.clone(), url);
+    let refused = address.hook(done(1)).await;
+    assert_eq!(refused.gist(), "503 unavailable");
+    assert!(!refused["detail"].as_str().unwrap().contains("import"), "the cause is no provider's business");
+    world.node().run::<()>("DEL settlehook:{0}:r:AAAAAAAAAAAAAAAAAAAAACE");
+    assert_eq!(address.hook(done(1)).await.gist(), "200 applied");
+}
+
 #[tokio::test]
 async fn a_move_between_stores_keeps_events_ids_and_conflicts() {
     let mut world = World::embedded().await;

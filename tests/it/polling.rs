@@ -34,6 +34,23 @@ on_both_stores! {
         world.audit(server).await;
     }
 
+    async fn a_redacted_pointer_holds_however_the_result_arrives(world) {
+        let redact = "redact = ['/result/token', '/error', 'key']\n";
+        let server = world.start(&format!("{redact}{}result = '/output'", query("20ms"))).await;
+        let (result, error) = (json!({ "token": "t", "deep": { "token": 1, "key": "k" } }), "secret");
+        world.provider.page("/tasks/polled", json!({ "status": "failed", "output": result, "error": error }));
+        for id in ["polled", "reported", "called"] {
+            server.register(id, json!({})).await;
+        }
+        let said = json!({ "status": "failed", "result": result, "error": error });
+        server.observe("reported", said.clone()).await;
+        server.hook(with(event("E-1", "called", ""), said)).await;
+        for id in ["polled", "reported", "called"] {
+            let task = server.task(&format!("{id}?wait=60s")).await;
+            assert_eq!((&task["result"], &task["error"]), (&json!({ "deep": { "token": 1 } }), &Value::Null), "{id}");
+        }
+    }
+
     async fn a_deadline_waits_for_a_last_query(world) {
         let server = world.start(&query("1h")).await;
         world.provider.page("/tasks/done", json!({ "status": "failed" }));

@@ -67,6 +67,19 @@ on_both_stores! {
         assert_eq!(world.told(&server).await, ["task.settled T-1 succeeded 1", "task.unknown T-1 unknown 0", "task.unknown T-1 unknown 0"]);
     }
 
+    async fn a_dead_notification_does_not_swallow_that_of_a_later_task_with_the_same_id(world) {
+        let server = world.start("retention = '1s'\nremember = '1s'").await;
+        world.app.answer(400);
+        server.settle("T-1").await;
+        server.drained().await;
+        eventually("it is forgotten", async || (server.task("T-1").await.status == 404).then_some(())).await;
+        world.app.answer(204);
+        server.settle("T-1").await;
+        assert_eq!(world.told(&server).await, ["task.settled T-1 succeeded 1"]);
+        assert_eq!(server.admin("summary").await["notifications"]["dead"], 1);
+        world.audit(server).await;
+    }
+
     async fn resends_after_retention_and_after_remember(world) {
         let server = world.start("retention = '300ms'\nremember = '6s'\npark_for = '1ms'").await;
         let done = with(event("E-1", "T-1", "succeeded"), json!({ "result": "x".repeat(9000) }));
@@ -101,4 +114,18 @@ async fn a_wait_on_one_instance_ends_with_a_callback_to_another() {
     };
     let (waited, _) = tokio::join!(one.task("T-1?wait=60s"), settle);
     assert_eq!(waited.gist(), "200 failed");
+}
+
+#[tokio::test]
+async fn a_wait_whose_caller_has_gone_gives_up_its_connection() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let world = World::embedded().await;
+    let server = world.start("").await;
+    server.register("T-1", json!({})).await;
+    let mut stream = tokio::net::TcpStream::connect(server.api.trim_start_matches("http://")).await.unwrap();
+    let wait =
+        "GET /v1/tasks/exports/T-1?wait=60s HTTP/1.1\r\nhost: x\r\nauthorization: Bearer shop-token\r\n\r\n";
+    stream.write_all(wait.as_bytes()).await.unwrap();
+    stream.shutdown().await.unwrap();
+    assert_eq!(stream.read_to_end(&mut Vec::new()).await.unwrap(), 0);
 }

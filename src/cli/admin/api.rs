@@ -11,7 +11,7 @@ use super::Page;
 use super::show::Fields;
 use crate::Config;
 use crate::cli::output::{json, note, plain, say};
-use crate::cli::{Failure, Outcome, local_url};
+use crate::cli::{CliResult, Failure, local_url};
 use crate::domain::Json;
 use crate::outbound::{Call, HttpClient};
 
@@ -40,7 +40,7 @@ pub fn segment(text: &str) -> String {
 }
 
 impl Connection {
-    pub fn open(self, config: &Path) -> Outcome<Api> {
+    pub fn open(self, config: &Path) -> CliResult<Api> {
         let (url, token) = match (self.url, self.token) {
             (Some(url), Some(token)) => (url, token),
             (None, Some(token)) if !config.exists() => ("http://127.0.0.1:8081".into(), token),
@@ -56,7 +56,7 @@ impl Connection {
 }
 
 impl Api {
-    pub fn new(url: &str, token: &str) -> Outcome<Self> {
+    pub fn new(url: &str, token: &str) -> CliResult<Self> {
         let bearer = format!("Bearer {}", token.trim())
             .parse()
             .map_err(|_| Failure::Usage("the token is not one line of text".into()))?;
@@ -73,7 +73,7 @@ impl Api {
         })
     }
 
-    pub async fn call(&self, method: Method, path: &str, body: Option<Json>) -> Outcome<Fields> {
+    pub async fn call(&self, method: Method, path: &str, body: Option<Json>) -> CliResult<Fields> {
         let url =
             format!("{}{path}", self.url).parse().map_err(|_| Failure::Usage("--url is not a URL".into()))?;
         let (headers, body) =
@@ -116,7 +116,7 @@ impl Api {
         if self.json { say(json(answer.0.text())) } else { for_people(answer) }
     }
 
-    pub(super) async fn show(&self, path: &str, for_people: fn(&Fields)) -> Outcome {
+    pub(super) async fn show(&self, path: &str, for_people: fn(&Fields)) -> CliResult {
         self.print(&self.call(Method::GET, path, None).await?, for_people);
         Ok(())
     }
@@ -128,7 +128,7 @@ impl Api {
         query: &[(&str, Option<String>)],
         page: Page,
         for_people: fn(&[Fields]),
-    ) -> Outcome {
+    ) -> CliResult {
         let (limit, mut cursor, mut items) = (usize::from(page.limit), page.cursor, Vec::new());
         loop {
             let paging = [("limit", Some((limit - items.len()).to_string())), ("cursor", cursor)];

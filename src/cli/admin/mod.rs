@@ -13,7 +13,7 @@ pub use self::api::Api;
 use self::api::{Connection, segment};
 pub use self::show::Fields;
 use super::output::{note, progress, say};
-use super::{Failure, Outcome};
+use super::{CliResult, Failure};
 use crate::domain::Json;
 
 const RESOLVE_EXAMPLES: &str = "\
@@ -175,7 +175,7 @@ pub struct Decision {
     revision: Option<u32>,
 }
 
-pub async fn run(config: &Path, command: Command) -> Outcome {
+pub async fn run(config: &Path, command: Command) -> CliResult {
     match command {
         Command::Status(connection) => connection.open(config)?.show("/admin/summary", show::summary).await,
         Command::Conflicts(group) => conflicts(&group.connection.open(config)?, group.command).await,
@@ -184,7 +184,7 @@ pub async fn run(config: &Path, command: Command) -> Outcome {
     }
 }
 
-async fn conflicts(api: &Api, command: Conflicts) -> Outcome {
+async fn conflicts(api: &Api, command: Conflicts) -> CliResult {
     match command {
         Conflicts::List { state, filter: Filter { source, kind, client, task_id }, page } => {
             let query = [
@@ -210,7 +210,7 @@ async fn conflicts(api: &Api, command: Conflicts) -> Outcome {
     }
 }
 
-async fn resolve_all(api: &Api, filter: &Filter, decision: &Decision, dry_run: bool) -> Outcome {
+async fn resolve_all(api: &Api, filter: &Filter, decision: &Decision, dry_run: bool) -> CliResult {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Bulk<'a> {
@@ -241,7 +241,7 @@ async fn resolve_all(api: &Api, filter: &Filter, decision: &Decision, dry_run: b
     })
 }
 
-async fn tasks(api: &Api, command: Tasks) -> Outcome {
+async fn tasks(api: &Api, command: Tasks) -> CliResult {
     match command {
         Tasks::List { state, source, client, page } => {
             api.list(
@@ -258,7 +258,7 @@ async fn tasks(api: &Api, command: Tasks) -> Outcome {
     }
 }
 
-async fn notifications(api: &Api, command: Notifications) -> Outcome {
+async fn notifications(api: &Api, command: Notifications) -> CliResult {
     let (path, body) = match command {
         Notifications::List { state, client, page } => {
             let query = [("state", Some(state)), ("client", client)];

@@ -14,7 +14,7 @@ use self::scenes::Cast;
 use super::admin::Api;
 use super::output::say;
 use super::serve::{listen, random_secret};
-use super::{Failure, Outcome};
+use super::{CliResult, Failure};
 use crate::source::signature::Encoding;
 use crate::{Config, Settlehook};
 
@@ -27,7 +27,7 @@ pub struct Args {
     exit: bool,
 }
 
-pub async fn run(args: Args) -> Outcome {
+pub async fn run(args: Args) -> CliResult {
     let cannot = |error| Failure::Unavailable(format!("cannot set the demo up: {error}"));
     let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
     let (folder, backstage) =

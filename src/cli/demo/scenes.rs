@@ -10,7 +10,7 @@ use super::stage::{Seen, Stage};
 use crate::cli::admin::{Api, Fields};
 use crate::cli::output::say;
 use crate::cli::send::signed_call;
-use crate::cli::{Failure, Outcome};
+use crate::cli::{CliResult, Failure};
 use crate::domain::Json;
 use crate::outbound::HttpClient;
 use crate::source::Source;
@@ -24,7 +24,7 @@ pub struct Cast {
 }
 
 /// Narrates a step, and stops the demo if it came out wrong.
-fn step(what: &str, found: impl Display, expected: &str) -> Outcome {
+fn step(what: &str, found: impl Display, expected: &str) -> CliResult {
     say(format!("   {what:<66} {found}"));
     if found.to_string() == expected {
         Ok(())
@@ -34,7 +34,7 @@ fn step(what: &str, found: impl Display, expected: &str) -> Outcome {
 }
 
 impl Cast {
-    pub async fn play(&self) -> Outcome {
+    pub async fn play(&self) -> CliResult {
         say("A shop orders exports from a provider, through settlehook.\n\n1. A normal task");
         step(
             "The shop submits R-1, and the provider answers with T-1",
@@ -111,17 +111,17 @@ impl Cast {
         Ok(())
     }
 
-    async fn submit(&self, request_id: &str, lose: u32) -> Outcome<String> {
+    async fn submit(&self, request_id: &str, lose: u32) -> CliResult<String> {
         let (path, body) =
             (format!("/v1/requests/exports/{request_id}?wait=15s"), json!({ "params": { "lose": lose } }));
         Ok(self.client.call(Method::PUT, &path, Some(Json::of(&body))).await?.text("/state"))
     }
 
-    async fn state(&self, task_id: &str) -> Outcome<String> {
+    async fn state(&self, task_id: &str) -> CliResult<String> {
         Ok(self.client.call(Method::GET, &format!("/v1/tasks/exports/{task_id}"), None).await?.text("/state"))
     }
 
-    async fn call_back(&self, event_id: &str, task_id: &str, status: &str, rows: u32) -> Outcome<String> {
+    async fn call_back(&self, event_id: &str, task_id: &str, status: &str, rows: u32) -> CliResult<String> {
         let (request_id, result) = (task_id.replace('T', "R"), json!({ "format": "csv", "rows": rows }));
         let body = json!({ "eventId": event_id, "taskId": task_id, "requestId": request_id, "status": status, "result": result });
         Ok(post(signed_call(&self.source, &self.hook, event_id, body.to_string().into())?).await)

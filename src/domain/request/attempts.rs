@@ -40,7 +40,9 @@ pub struct Answer {
 impl Request {
     /// Leases the work that is due, if any is. No call is leased unless the provider `may_be_called`.
     pub fn begin(&mut self, may_be_called: bool, cx: &mut Context) -> Option<Work> {
-        self.due().filter(|due| *due <= cx.now)?;
+        if self.due().is_none_or(|due| due > cx.now) {
+            return None;
+        }
         if let Some(claim) = &mut self.claim {
             claim.due = cx.now + super::CLAIM_WAIT;
             return Some(Work::Bind(claim.task_id.clone()));

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 pub use attempts::{Answer, Work};
 
-use super::conflict::{Choice, Resolution};
+use super::conflict::Resolution;
 use super::json::{Nulls, Pointer, members, print};
 use super::task::Registration;
 use super::{
-    Attempt, ConflictKind, Conflicts, Context, Decision, Hasher, Json, Notice, Observation, Payload, Print,
-    Refusal, Step, Time, Topic, named,
+    Attempt, Choice, ConflictKind, Conflicts, Context, Decision, Hasher, Json, Notice, Observation, Payload,
+    Print, Refusal, Step, Time, Topic, named,
 };
 
 /// How long whoever made a claim has to finish it before a worker does.
@@ -254,6 +254,14 @@ impl Request {
     pub fn timer(&self) -> Option<Time> {
         let idle = self.state != RequestState::Submitting && self.due().is_none();
         (idle && !self.conflicts.any_open()).then_some(self.review_at)
+    }
+
+    /// Its timer has come. It stays as long as its task, if it has one; `false` if it is to be forgotten.
+    pub fn review(&mut self, task_kept_until: Option<Time>, now: Time) -> bool {
+        let Some(until) = task_kept_until else { return false };
+        // The task's own timer goes first.
+        self.review_at = until.max(now) + Duration::from_secs(1);
+        true
     }
 
     pub fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {

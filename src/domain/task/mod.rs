@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use history::{Entry, History};
+pub use history::{History, HistoryEntry};
 pub use observe::{Heard, Receipt};
 pub use poll::QueryTicket;
 pub use register::Registration;
@@ -134,6 +134,11 @@ impl Task {
 
     pub fn revision(&self) -> u32 {
         self.settlement.as_ref().map_or(0, |settlement| settlement.revision)
+    }
+
+    /// An event that was parked settles its task only at the registration.
+    pub fn settled_at(&self) -> Option<Time> {
+        self.outcome().map(|outcome| outcome.at.max(self.created_at))
     }
 
     pub fn client(&self) -> Option<&str> {

@@ -1,6 +1,6 @@
 //! What a callback or a query does to a task.
 
-use super::{Entry, MAX_PARKED, MAX_SEEN, Parked, Task};
+use super::{HistoryEntry, MAX_PARKED, MAX_SEEN, Parked, Task};
 use crate::domain::conflict::Inquiry;
 use crate::domain::policy::UnknownTask;
 use crate::domain::rules::{Verdict, judge};
@@ -84,37 +84,27 @@ impl Task {
         let verdict = judge(self.outcome(), &observation, self.rules(cx), cx.shelf)?;
         let fills = verdict == Verdict::Agree && self.lacks_result() && observation.result.is_some();
         let would_count = fills || matches!(verdict, Verdict::Supersede | Verdict::Contradict(_));
-        let mut entry = Entry::new(&observation, Outcome::Conflict, false);
+        let mut entry = HistoryEntry::new(
+            &observation,
+            verdict.outcome(),
+            matches!(verdict, Verdict::Settle | Verdict::Supersede),
+        );
         let mut conflict = None;
 
         if would_count && let Some(known) = self.conflict_about(observation.content, verdict) {
             known.recur(Some(&observation));
-            conflict = Some(known.id);
+            (conflict, entry.outcome, entry.decisive) = (Some(known.id), Outcome::Conflict, false);
         } else {
-            (entry.outcome, entry.decisive) = match verdict {
-                Verdict::Progress => {
-                    self.progress(observation);
-                    (Outcome::Progress, false)
-                }
-                Verdict::Settle => {
-                    self.settle(observation, cx)?;
-                    (Outcome::Applied, true)
-                }
-                Verdict::Stale => (Outcome::Stale, false),
-                Verdict::Agree => {
-                    self.confirm(observation, fills, cx);
-                    (Outcome::AlreadySettled, false)
-                }
-                Verdict::Supersede => {
-                    self.settle(observation, cx)?;
-                    (Outcome::Superseded, true)
-                }
+            match verdict {
+                Verdict::Progress => self.progress(observation),
+                Verdict::Settle | Verdict::Supersede => self.settle(observation, cx)?,
+                Verdict::Stale => {}
+                Verdict::Agree => self.confirm(observation, fills, cx),
                 Verdict::Contradict(kind) => {
                     let (id, new) = self.raise_mismatch(kind, &observation, cx);
-                    conflict = Some(id);
-                    (Outcome::Conflict, new)
+                    (conflict, entry.decisive) = (Some(id), new);
                 }
-            };
+            }
         }
 
         let receipt = self.receipt(entry.outcome, conflict);

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Entry, Receipt, Task};
+use super::{HistoryEntry, Receipt, Task};
 use crate::domain::conflict::{Inquiry, Resolution};
 use crate::domain::notification::LEASE_MARGIN;
 use crate::domain::policy::{OnConflict, Polling};
@@ -29,7 +29,9 @@ pub struct QueryTicket {
 impl Task {
     /// Leases the query that is due, if one is.
     pub fn begin_query(&mut self, cx: &Context) -> Option<QueryTicket> {
-        self.watch.query_at.filter(|due| *due <= cx.now)?;
+        if self.watch.query_at.is_none_or(|due| due > cx.now) {
+            return None;
+        }
         let Some(polling) = self.rules(cx).polling.filter(|_| self.wants_query()) else {
             self.watch.query_at = None;
             self.watch.querying = false;
@@ -171,7 +173,7 @@ impl Task {
         self.close(id, Resolution::auto(why, cx.now));
         self.touch(cx);
         if let Some(winner) = winner {
-            self.history.push(Entry::new(&winner, Outcome::Superseded, true));
+            self.history.push(HistoryEntry::new(&winner, Outcome::Superseded, true));
             self.settle(winner, cx)?;
         }
         Ok(())

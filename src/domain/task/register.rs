@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Holder, Standing, Task};
 use crate::domain::policy::Adopter;
-use crate::domain::{ConflictKind, Context, Deadline, Payload, Refusal, Step};
+use crate::domain::{ConflictKind, Context, Deadline, MAX_ID, Payload, Refusal, Step};
 
 /// What a client says about a task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,32 @@ pub struct Registration {
     pub kind: Option<String>,
     pub metadata: Option<Payload>,
     pub deadline: Option<Deadline>,
+}
+
+impl Registration {
+    /// Checks the ids and the owner, and puts in the client's `fixed` one.
+    pub fn admit(
+        self,
+        task_id: Option<&str>,
+        fixed: Option<String>,
+        source_names_owners: bool,
+    ) -> Result<Self, Refusal> {
+        let texts = [
+            ("taskId", task_id),
+            ("owner", self.owner.as_deref()),
+            ("requestId", self.request_id.as_deref()),
+        ];
+        let misfits = |text: &str| !(1..=MAX_ID).contains(&text.len());
+        if let Some((field, _)) = texts.iter().find(|(_, text)| text.is_some_and(misfits)) {
+            Err(Refusal::Invalid(format!("`{field}` must be 1 to {MAX_ID} bytes long")))
+        } else if self.owner.is_some() && !source_names_owners {
+            Err(Refusal::Invalid("`owner` must be left out: this source's callbacks name none".into()))
+        } else if fixed.is_some() && self.owner.is_some() && fixed != self.owner {
+            Err(Refusal::Forbidden("`owner` is not this client's fixed owner on this source".into()))
+        } else {
+            Ok(Self { owner: fixed.or(self.owner), ..self })
+        }
+    }
 }
 
 impl Task {
@@ -38,18 +64,24 @@ impl Task {
         Ok(false)
     }
 
-    /// Registers the task that a request led to. `false` if it is another client's or request's.
-    pub fn bind(&mut self, registration: &Registration, cx: &mut Context) -> Step<bool> {
-        let Some(holder) = &mut self.holder else { return self.register(registration, cx) };
+    /// Whether the task is free for the request that `registration` comes from.
+    pub fn can_bind(&self, registration: &Registration) -> bool {
         let clash = |ours: &Option<String>, theirs: &Option<String>| {
             ours.is_some() && theirs.is_some() && ours != theirs
         };
-        if holder.client != registration.client
-            || clash(&holder.request_id, &registration.request_id)
-            || clash(&holder.owner, &registration.owner)
-        {
+        self.holder.as_ref().is_none_or(|holder| {
+            holder.client == registration.client
+                && !clash(&holder.request_id, &registration.request_id)
+                && !clash(&holder.owner, &registration.owner)
+        })
+    }
+
+    /// Registers the task that a request led to. `false` if it is another client's or request's.
+    pub fn bind(&mut self, registration: &Registration, cx: &mut Context) -> Step<bool> {
+        if !self.can_bind(registration) {
             return Ok(false);
         }
+        let Some(holder) = &mut self.holder else { return self.register(registration, cx) };
         match holder.standing {
             Standing::Adopted => self.enrol(registration, cx)?,
             Standing::Registered => holder.request_id.clone_from(&registration.request_id),

@@ -1,9 +1,8 @@
 //! What an operator's decision does to a task.
 
-use super::{Entry, Task};
-use crate::domain::conflict::{Choice, Verbatim};
+use super::{HistoryEntry, Task};
 use crate::domain::rules::mismatch;
-use crate::domain::{Context, Decision, Observation, Outcome, Print, Refusal, Step, Via};
+use crate::domain::{Choice, Context, Decision, Observation, Outcome, Print, Refusal, Step, Verbatim, Via};
 
 impl Task {
     /// Closes one of the task's conflicts. The same decision again changes nothing.
@@ -109,7 +108,7 @@ impl Task {
             Some(_) => Outcome::Superseded,
         };
         let by = Some((decision.by.clone(), decision.note.clone()));
-        self.history.push(Entry { by, ..Entry::new(&ruling, outcome, true) });
+        self.history.push(HistoryEntry { by, ..HistoryEntry::new(&ruling, outcome, true) });
         match &mut self.settlement {
             Some(settlement) if unchanged => settlement.outcome.via = Via::Operator,
             _ => self.settle(ruling, cx)?,

@@ -34,6 +34,7 @@ impl Task {
         }
         if due(self.expiry()) {
             if self.settlement.is_none() || self.forget_at <= now {
+                // Letting go of the result is what hands it to a notification that has borrowed it.
                 self.settlement = None;
                 return false;
             }

@@ -90,8 +90,7 @@ impl TaskView {
             revision: task.revision(),
             settled_by: outcome.map(|outcome| outcome.via),
             created_at: task.created_at,
-            // An event that was parked settles its task only at the registration.
-            settled_at: outcome.map(|outcome| outcome.at.max(task.created_at)),
+            settled_at: task.settled_at(),
             conflicts: task.conflicts.open().map(|conflict| ids::conflict(key, conflict.id)).collect(),
             history: None,
         })

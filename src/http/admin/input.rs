@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::domain::{Action, ConflictKind, Deadline, Json, State};
+use crate::domain::{Action, ConflictKind, Deadline, Json, Order, State};
 use crate::engine::view::{ConflictState, NotificationState};
-use crate::engine::{Bulk, ConflictFilter, NotificationFilter, Order, Paging, TaskFilter};
+use crate::engine::{Bulk, ConflictFilter, NotificationFilter, Paging, TaskFilter};
 use crate::http::extract;
 use crate::http::openapi::Id;
 

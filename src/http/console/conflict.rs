@@ -7,9 +7,9 @@ use maud::{Markup, html};
 use super::compare;
 use super::layout::{Failure, Page, ago, badge, page, select, sentence, table, task_link};
 use super::session::{Fields, Posted, Session};
-use crate::domain::{self, Action, Json, Named, Time};
+use crate::domain::{self, Action, Json, Named, Order, Time};
+use crate::engine::Engine;
 use crate::engine::view::{ConflictView, SideView};
-use crate::engine::{Engine, Order};
 use crate::http::Shared;
 use crate::http::extract::Ids;
 use crate::http::problem::Problem;
@@ -177,7 +177,7 @@ fn form(engine: &Engine, session: &Session, conflict: &ConflictView, typed: Opti
         config
             .clients
             .values()
-            .filter(|client| client.on(&conflict.source).is_ok())
+            .filter(|client| client.authorize(&conflict.source).is_ok())
             .map(|client| &client.name)
     };
     let terminal = || domain::State::ALL.iter().filter(|state| state.is_terminal());

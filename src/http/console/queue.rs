@@ -9,7 +9,7 @@ use super::layout::{Page, ago, badge, next_page, page, select, table};
 use super::session::{Posted, Session};
 use crate::domain::{Action, ConflictKind, Named, Time};
 use crate::engine::view::{ConflictState, ConflictView};
-use crate::engine::{Bulk, Paging};
+use crate::engine::{Bulk, Error, Paging};
 use crate::http::Shared;
 use crate::http::admin::{ConflictQuery, PageQuery};
 use crate::http::extract::Params;
@@ -70,7 +70,10 @@ pub async fn bulk(State(service): State<Shared>, Posted(session, fields): Posted
         let results = join_all(ids.split(' ').take(BULK).map(|id| engine.resolve(id, order.clone()))).await;
         let content = html! {
             p.done role="status" { (results.iter().flatten().count()) " of " (results.len()) " resolved." }
-            @for error in results.iter().filter_map(|result| result.as_ref().err()) { p.alert { "Left as it was: " (error) } }
+            @for error in results.iter().filter_map(|result| result.as_ref().err()) {
+                @let fate = if matches!(error, Error::Refused(_)) { "Left as it was" } else { "May have been resolved; check the queue" };
+                p.alert { (fate) ": " (error) }
+            }
             p { a href="/console/conflicts" { "Back to the queue" } }
         };
         return Ok(page(Some(&session), "Resolved", content));

@@ -16,7 +16,7 @@ use crate::config::{Config, TokenDigest};
 use crate::http::Shared;
 use crate::http::extract::Params;
 use crate::http::problem::{Code, Problem};
-use crate::source::signature::{Algorithm, Key, KeyForm};
+use crate::source::signature::{Algorithm, KeyForm, SigningKey};
 use crate::store::system_time;
 
 const COOKIE_NAME: &str = "settlehook_session";
@@ -47,7 +47,7 @@ impl Fields {
 }
 
 fn sign(config: &Config, operator: &str, purpose: &str, until: u64) -> Option<String> {
-    let key = Key::new(config.operators.get(operator)?.expose(), KeyForm::Text).ok()?;
+    let key = SigningKey::new(config.operators.get(operator)?.expose(), KeyForm::Text).ok()?;
     Some(hex::encode(key.mac(Algorithm::Sha256, &[format!("{purpose}:{operator}:{until}").as_bytes()])))
 }
 

@@ -11,9 +11,14 @@ use crate::store::{Durability, DurabilityLevel, StoreError};
 /// Refuses a server that may evict, and reports the weakest persistence.
 pub async fn inspect(link: &mut Link, settings: &RedisSettings) -> Result<Durability, StoreError> {
     let mut findings = Vec::new();
-    for node in link.primaries().await? {
+    for node in link.primaries() {
         // A managed server or a narrow ACL may refuse either command, which leaves the answer unknown.
         let info = match link.ask(&node, &cmd("INFO")).await {
+            // The rest of a Cluster can serve without one of its primaries.
+            Err(error) if error.code().is_none() && node.is_some() => {
+                findings.push((DurabilityLevel::Unknown, "a primary of the Cluster does not answer".into()));
+                continue;
+            }
             Err(error) if error.code().is_none() => return Err(error.into()),
             reply => reply.ok().and_then(|reply| from_redis_value::<InfoDict>(reply).ok()),
         };

@@ -1,5 +1,7 @@
 //! A connection to Redis that hides its topology.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -15,18 +17,25 @@ use redis::{
 use super::settings::{Address, RedisSettings, Topology};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-const SENTINEL_TIMEOUT: Duration = Duration::from_millis(400);
+/// For asking a Sentinel or a Cluster node who the primaries are.
+const TOPOLOGY_TIMEOUT: Duration = Duration::from_millis(400);
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// `WAIT` holds up everything behind it, so reads have a connection of their own.
 #[derive(Clone)]
 pub enum Link {
-    /// `WAIT` holds up everything behind it, so reads have a connection of their own.
     Single {
         reads: MultiplexedConnection,
         writes: MultiplexedConnection,
+        /// The one that Sentinel named.
         primary: Option<Address>,
     },
-    Cluster(ClusterConnection),
+    Cluster {
+        reads: ClusterConnection,
+        writes: ClusterConnection,
+        /// As they were when it was made.
+        primaries: Arc<[Address]>,
+    },
 }
 
 impl Link {
@@ -38,7 +47,12 @@ impl Link {
                 let primary = ask_sentinels(settings).await?;
                 (tcp(&primary, settings), Some(primary))
             }
-            Topology::Cluster(nodes) => return connect_cluster(nodes, settings).await.map(Self::Cluster),
+            Topology::Cluster(nodes) => {
+                let connect = || connect_cluster(nodes, settings);
+                let (mut reads, writes) = tokio::try_join!(connect(), connect())?;
+                let primaries = ask_cluster(&mut reads).await?.into();
+                return Ok(Self::Cluster { reads, writes, primaries });
+            }
         };
         let info = info(address, login(settings))?;
         let (reads, writes) = tokio::try_join!(open(info.clone(), settings), open(info, settings))?;
@@ -52,7 +66,8 @@ impl Link {
                 let connection = if writing { writes } else { reads };
                 connection.send_packed_commands(pipeline, 0, pipeline.len()).await
             }
-            Self::Cluster(cluster) => {
+            Self::Cluster { reads, writes, .. } => {
+                let cluster = if writing { writes } else { reads };
                 let route = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
                 cluster.route_pipeline(pipeline.clone(), 0, pipeline.len(), route).await
             }
@@ -60,42 +75,57 @@ impl Link {
     }
 
     /// The primaries, in a stable order. `None` stands for the only one.
-    pub async fn primaries(&mut self) -> RedisResult<Vec<Option<Address>>> {
-        let Self::Cluster(cluster) = self else { return Ok(vec![None]) };
-        let any = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
-        let ranges: Vec<Vec<Value>> =
-            from_redis_value(cluster.route_command(cmd("CLUSTER").arg("SLOTS").clone(), any).await?)?;
-        let mut primaries = Vec::new();
-        for range in ranges {
-            if let Some(Value::Array(node)) = range.get(2)
-                && let [host, port, ..] = node.as_slice()
-            {
-                primaries.push(Some((from_redis_value(host.clone())?, from_redis_value(port.clone())?)));
-            }
+    pub fn primaries(&self) -> Vec<Option<Address>> {
+        match self {
+            Self::Single { .. } => vec![None],
+            Self::Cluster { primaries, .. } => primaries.iter().cloned().map(Some).collect(),
         }
-        primaries.sort();
-        primaries.dedup();
-        Ok(primaries)
     }
 
     /// Sends a command without keys to one of [`Link::primaries`].
     pub async fn ask(&mut self, node: &Option<Address>, command: &Cmd) -> RedisResult<Value> {
         let reply = match self {
             Self::Single { reads, .. } => reads.send_packed_command(command).await?,
-            Self::Cluster(cluster) => {
+            Self::Cluster { reads, .. } => {
                 let by_address = |(host, port)| SingleNodeRoutingInfo::ByAddress { host, port };
                 let route = node.clone().map_or(SingleNodeRoutingInfo::Random, by_address);
-                cluster.route_command(command.clone(), RoutingInfo::SingleNode(route)).await?
+                reads.route_command(command.clone(), RoutingInfo::SingleNode(route)).await?
             }
         };
         reply.extract_error()
     }
 
-    /// Whether Sentinel names another primary. The old one takes writes until it is told.
+    /// Whether the primaries have changed. The connection alone would not tell: under Sentinel the old
+    /// one takes writes until it is told, and the Cluster client keeps waiting for one that has gone silent.
     pub async fn is_superseded(&self, settings: &RedisSettings) -> bool {
-        let Self::Single { primary: Some(primary), .. } = self else { return false };
-        ask_sentinels(settings).await.is_ok_and(|named| named != *primary)
+        match self {
+            Self::Single { primary: None, .. } => false,
+            Self::Single { primary: Some(primary), .. } => {
+                ask_sentinels(settings).await.is_ok_and(|named| named != *primary)
+            }
+            Self::Cluster { reads, primaries, .. } => {
+                let named = tokio::time::timeout(TOPOLOGY_TIMEOUT, ask_cluster(&mut reads.clone())).await;
+                named.is_ok_and(|named| named.is_ok_and(|named| *named != **primaries))
+            }
+        }
     }
+}
+
+/// The primaries that any one node knows of, in order. A node may leave a host unnamed.
+async fn ask_cluster(cluster: &mut ClusterConnection) -> RedisResult<Vec<Address>> {
+    let any = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
+    let ranges: Vec<Vec<Value>> =
+        from_redis_value(cluster.route_command(cmd("CLUSTER").arg("SLOTS").clone(), any).await?)?;
+    let mut primaries = BTreeSet::new();
+    for range in ranges {
+        if let Some(Value::Array(node)) = range.get(2)
+            && let [host, port, ..] = node.as_slice()
+        {
+            let host: Option<String> = from_redis_value(host.clone())?;
+            primaries.insert((host.unwrap_or_default(), from_redis_value(port.clone())?));
+        }
+    }
+    Ok(primaries.into_iter().collect())
 }
 
 /// The primary by the newest configuration that any Sentinel has, since one of them may lag.
@@ -110,11 +140,10 @@ async fn ask_sentinels(settings: &RedisSettings) -> RedisResult<Address> {
         let mut connection = open(info(tcp(sentinel, settings), login)?, settings).await?;
         let mut both = redis::pipe();
         both.cmd("SENTINEL").arg("MASTER").arg(name).cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name);
-        let (state, primary): (std::collections::HashMap<String, String>, Address) =
-            both.query_async(&mut connection).await?;
+        let (state, primary): (HashMap<String, String>, Address) = both.query_async(&mut connection).await?;
         Ok((state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0), primary))
     };
-    let asked = sentinels.iter().map(|sentinel| tokio::time::timeout(SENTINEL_TIMEOUT, ask(sentinel)));
+    let asked = sentinels.iter().map(|sentinel| tokio::time::timeout(TOPOLOGY_TIMEOUT, ask(sentinel)));
     let (mut newest, mut failure) = (None, silent());
     for answer in futures_util::future::join_all(asked).await.into_iter().flatten() {
         match answer {

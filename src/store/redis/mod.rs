@@ -67,7 +67,7 @@ impl Redis {
         then + instant.elapsed()
     }
 
-    /// In a Cluster each shard has its own lane, so that one failing primary holds up no other.
+    /// In a Cluster each shard has its own lane, so that no commit waits for a slow primary that is not its own.
     pub fn lanes(&self) -> usize {
         self.shards.len().max(2)
     }
@@ -125,7 +125,7 @@ impl Redis {
 
     pub async fn scan(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
         let mut link = Link::clone(&*self.link().await?);
-        let Some(node) = link.primaries().await?.into_iter().nth(from.node) else {
+        let Some(node) = link.primaries().into_iter().nth(from.node) else {
             return Ok((Vec::new(), None));
         };
         let mut scan = cmd("SCAN");
@@ -171,7 +171,7 @@ impl Redis {
     }
 
     /// Gives up on a single server after an I/O error, a timeout or a sign of its demotion.
-    /// The Cluster client finds its own way.
+    /// The Cluster client reconnects by itself, and [`Redis::probe`] follows its failovers.
     async fn send(
         &self,
         shard: &Shard,

@@ -92,13 +92,7 @@ impl Instance {
             panic!("it did not start ({:?}): {}", child.wait(), std::fs::read_to_string(&log).unwrap())
         });
         let mut urls = line.split([' ', ',']).filter(|word| word.starts_with("http")).map(String::from);
-        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let http = http.pool_idle_timeout(std::time::Duration::from_secs(5)).build().unwrap();
-        Self {
-            child,
-            address: Address { ingress: urls.next().unwrap(), api: urls.next().unwrap(), http },
-            log,
-        }
+        Self { child, address: Address::new(urls.next().unwrap(), urls.next().unwrap()), log }
     }
 
     pub fn signal(&self, name: &str) {
@@ -149,6 +143,15 @@ impl std::ops::Deref for Instance {
 }
 
 impl Address {
+    pub fn new(ingress: String, api: String) -> Self {
+        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        Self {
+            ingress,
+            api,
+            http: http.pool_idle_timeout(std::time::Duration::from_secs(5)).build().unwrap(),
+        }
+    }
+
     pub async fn ready(&self) {
         eventually("it is ready", async || {
             (self.call("", "GET /readyz", Value::Null).await.status == 200).then_some(())

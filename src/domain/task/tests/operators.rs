@@ -1,6 +1,6 @@
 use super::*;
-use crate::domain::conflict::{Choice, MAX_RESOLVED, Verbatim};
-use crate::domain::{Decision, Json};
+use crate::domain::conflict::MAX_RESOLVED;
+use crate::domain::{Choice, Decision, Json, Verbatim};
 
 fn set(state: State, result: Option<&str>) -> Choice {
     Choice::Set(Verbatim { state, result: result.map(|text| Json::parse(text).unwrap()), error: None })

@@ -1,5 +1,5 @@
 use super::*;
-use crate::domain::conflict::Choice;
+use crate::domain::Choice;
 use crate::domain::policy::{OnConflict, Polling};
 
 const DAY: u64 = 86_400;
@@ -178,7 +178,7 @@ fn the_provider_decides_only_if_allowed_clear_and_in_time() {
     }
 
     let mut changed = disputed(OnConflict::AskProvider);
-    let third = crate::domain::conflict::Verbatim { state: State::Failed, result: None, error: None };
+    let third = crate::domain::Verbatim { state: State::Failed, result: None, error: None };
     changed.step(|task, cx| task.set(&decision(Choice::Set(third)), cx)).unwrap();
     changed.poll(Some("succeeded 2"));
     assert_eq!((changed.record.state(), changed.open().len()), (State::Failed, 1));

@@ -1,0 +1,137 @@
+//! What an operator asks for, and the decision that it amounts to.
+
+use super::conflict::Resolution;
+use super::json::{Nulls, print};
+use super::policy::Adopter;
+use super::{Action, Deadline, Hasher, Json, MAX_ID, Named, Print, Refusal, State, Time};
+
+/// An operator's action, with the values that it may need.
+#[derive(Clone)]
+pub struct Order {
+    pub action: Action,
+    pub by: String,
+    pub note: Option<String>,
+    pub revision: Option<u32>,
+    pub state: Option<State>,
+    pub result: Option<Json>,
+    pub error: Option<Json>,
+    pub deadline: Option<Deadline>,
+    pub client: Option<String>,
+    pub task_id: Option<String>,
+}
+
+impl Order {
+    pub fn new(action: Action, by: String) -> Self {
+        let (note, revision, state, result, error, deadline, client, task_id) = Default::default();
+        Self { action, by, note, revision, state, result, error, deadline, client, task_id }
+    }
+
+    /// Checks that the values fit the action. `adopter` finds a client that may use the source.
+    pub fn decide(self, adopter: impl Fn(&str) -> Option<Adopter>) -> Result<Decision, Refusal> {
+        let Order { action, by, note, revision, state, result, error, deadline, client, task_id } = self;
+        if note.as_ref().is_some_and(|note| note.len() > MAX_ID) {
+            return Err(Refusal::Invalid(format!("`note` must be at most {MAX_ID} bytes long")));
+        }
+        let values = [
+            (
+                "`state`, `result` and `error` are",
+                state.is_some() || result.is_some() || error.is_some(),
+                Action::Set,
+            ),
+            ("`deadline` is", deadline.is_some(), Action::Extend),
+            ("`client` is", client.is_some(), Action::Adopt),
+            ("`taskId` is", task_id.is_some(), Action::Bind),
+        ];
+        if let Some((name, _, owner)) = values.iter().find(|(_, given, owner)| *given && *owner != action) {
+            return Err(Refusal::Invalid(format!(
+                "{name} only for `{owner}`, and `{action}` would ignore that"
+            )));
+        }
+        let needs = |what| Refusal::Invalid(format!("`{action}` needs {what}"));
+        let choice = match action {
+            Action::Keep => Choice::Keep,
+            Action::Accept => Choice::Accept,
+            Action::Replay => Choice::Replay,
+            Action::Reject => Choice::Reject,
+            Action::Set => {
+                Choice::Set(Verbatim { state: state.ok_or_else(|| needs("a `state`"))?, result, error })
+            }
+            Action::Extend => Choice::Extend(deadline.ok_or_else(|| needs("a `deadline`"))?),
+            Action::Bind => Choice::Bind(
+                task_id.filter(|id| (1..=MAX_ID).contains(&id.len())).ok_or_else(|| needs("a `taskId`"))?,
+            ),
+            Action::Adopt => {
+                let adopter = client.and_then(|name| adopter(&name));
+                Choice::Adopt(adopter.ok_or_else(|| needs("a `client` that may use the source"))?)
+            }
+            Action::Auto => return Err(Refusal::Invalid("`auto` is not an operator's action".into())),
+        };
+        Ok(Decision { choice, by, note, revision })
+    }
+}
+
+/// What an operator decided.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub choice: Choice,
+    pub by: String,
+    pub note: Option<String>,
+    /// The revision of the task that the operator was looking at.
+    pub revision: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Choice {
+    Keep,
+    Accept,
+    Set(Verbatim),
+    Extend(Deadline),
+    Adopt(Adopter),
+    Replay,
+    Bind(String),
+    Reject,
+}
+
+/// An outcome as an operator dictates it.
+#[derive(Clone, Debug)]
+pub struct Verbatim {
+    pub state: State,
+    pub result: Option<Json>,
+    pub error: Option<Json>,
+}
+
+impl Decision {
+    pub fn action(&self) -> Action {
+        match self.choice {
+            Choice::Keep => Action::Keep,
+            Choice::Accept => Action::Accept,
+            Choice::Set(_) => Action::Set,
+            Choice::Extend(_) => Action::Extend,
+            Choice::Adopt(_) => Action::Adopt,
+            Choice::Replay => Action::Replay,
+            Choice::Bind(_) => Action::Bind,
+            Choice::Reject => Action::Reject,
+        }
+    }
+
+    pub(super) fn print(&self) -> Print {
+        let mut hasher = Hasher::default().part(self.action().name());
+        match &self.choice {
+            Choice::Set(Verbatim { state, result, error }) => {
+                hasher.push(state.name());
+                hasher.push(print(result.as_ref(), Nulls::Count).0);
+                hasher.push(print(error.as_ref(), Nulls::Count).0);
+            }
+            Choice::Extend(deadline) => hasher.push(deadline.canonical()),
+            Choice::Adopt(adopter) => hasher.push(&adopter.client),
+            Choice::Bind(task_id) => hasher.push(task_id),
+            Choice::Keep | Choice::Accept | Choice::Replay | Choice::Reject => {}
+        }
+        hasher.print()
+    }
+
+    pub fn resolution(&self, at: Time) -> Resolution {
+        let (by, note) = (self.by.clone(), self.note.clone());
+        Resolution { action: self.action(), by, note, at, print: self.print(), ruled_out: Vec::new() }
+    }
+}
