@@ -135,3 +135,47 @@ impl Decision {
         Resolution { action: self.action(), by, note, at, print: self.print(), ruled_out: Vec::new() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decide(action: Action, fill: impl FnOnce(&mut Order)) -> Result<Decision, Refusal> {
+        let mut order = Order::new(action, "ops".into());
+        fill(&mut order);
+        order.decide(|client| (client != "stranger").then(|| Adopter { client: client.into(), owner: None }))
+    }
+
+    #[test]
+    fn each_action_takes_its_own_values_and_no_others() {
+        type Fill = fn(&mut Order);
+        let values: [(Action, Fill); 4] = [
+            (Action::Set, |order| order.state = Some(State::Failed)),
+            (Action::Extend, |order| order.deadline = Some(Deadline::Never)),
+            (Action::Adopt, |order| order.client = Some("shop".into())),
+            (Action::Bind, |order| order.task_id = Some("T-1".into())),
+        ];
+        for (action, fill) in values {
+            assert_eq!(decide(action, fill).unwrap().action(), action);
+            assert!(decide(action, |_| {}).is_err() && decide(Action::Keep, fill).is_err(), "{action}");
+        }
+        assert!(decide(Action::Accept, |order| order.result = Json::parse("1").ok()).is_err());
+        assert!(decide(Action::Accept, |order| order.error = Json::parse("1").ok()).is_err());
+        assert!(decide(Action::Adopt, |order| order.client = Some("stranger".into())).is_err());
+        assert!(decide(Action::Auto, |_| {}).is_err());
+        let noted = |length| decide(Action::Keep, |order| order.note = Some("x".repeat(length))).is_ok();
+        assert_eq!([1, MAX_ID, MAX_ID + 1].map(noted), [true, true, false]);
+    }
+
+    #[test]
+    fn a_repeat_has_the_same_action_and_values_whatever_its_note() {
+        let extend = |deadline: &str, note: &str| {
+            let fill =
+                |order: &mut Order| (order.deadline, order.note) = (deadline.parse().ok(), Some(note.into()));
+            decide(Action::Extend, fill).map(|decision| decision.print()).ok()
+        };
+        assert_eq!(extend("1m", "a"), extend("60s", "b"));
+        assert!(extend("1m", "a") != extend("2m", "a") && extend("never", "a").is_some());
+        assert_eq!([extend("0s", "a"), extend("soon", "a")], [None, None]);
+    }
+}

@@ -70,3 +70,36 @@ impl<'a> News<'a> {
         std::iter::once(usual).chain(self.born.into_iter().map(spare))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::Policy;
+    use crate::domain::fixtures::*;
+    use crate::domain::task::Registration;
+
+    fn task(created_at: u64) -> Task {
+        let mut task = Bench::of(Task::new("exports", "T-1", Time::default()), Policy::default());
+        task.now = Time::from_millis(created_at);
+        let shop = Registration { client: "shop".into(), ..Registration::default() };
+        task.step(|task, cx| task.register(&shop, cx)).unwrap();
+        task.record
+    }
+
+    fn ids(topic: Topic, task: &Task) -> Vec<Print> {
+        News::of_task(topic, task).unwrap().ids().collect()
+    }
+
+    #[test]
+    fn an_id_follows_from_what_is_reported_and_its_spare_from_when_the_task_began() {
+        let (first, mut again) = (task(0), task(1));
+        let (usual, later) = (ids(Topic::TaskUnknown, &first), ids(Topic::TaskUnknown, &again));
+        assert!(usual[0] == later[0] && usual[1] != later[1]);
+        again.watch.lapses += 1;
+        assert_ne!(ids(Topic::TaskUnknown, &again)[0], usual[0]);
+        assert_eq!(ids(Topic::TaskSettled, &again)[0], ids(Topic::TaskSettled, &first)[0]);
+
+        let event = |client| News::of_event(client, "exports", "E-1", b"E-1").ids().collect::<Vec<_>>();
+        assert!(event("shop").len() == 1 && event("shop") != event("other"));
+    }
+}

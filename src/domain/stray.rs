@@ -60,3 +60,36 @@ impl Stray {
         (!self.conflicts.any_open()).then_some(self.expires_at)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::fixtures::*;
+    use crate::domain::{Choice, Policy};
+
+    #[test]
+    fn it_has_one_conflict_and_expires_only_once_that_is_closed() {
+        let (source, task_id, complaint, signed_id, header_type, size, sha256, body, conflicts, expires_at) =
+            Default::default();
+        let form = StrayBody::Raw;
+        let stray = Stray {
+            source,
+            task_id,
+            complaint,
+            signed_id,
+            header_type,
+            size,
+            sha256,
+            form,
+            body,
+            conflicts,
+            expires_at,
+        };
+        let mut stray = Bench::of(stray, Policy { retention: SECOND, ..Policy::default() });
+        let id = stray.with(Stray::arrive);
+        assert_eq!((stray.with(Stray::arrive), stray.record.timer()), (id, None));
+        stray.now = Time::from_millis(5000);
+        stray.step(|stray, cx| stray.resolve(id, &decision(Choice::Keep), cx)).unwrap();
+        assert_eq!(stray.record.timer(), Some(Time::from_millis(6000)));
+    }
+}

@@ -56,3 +56,20 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     let small = text.len() <= 40 && text.split(char::is_alphabetic).all(|number| number.trim().len() <= 10);
     small.then(|| humantime::parse_duration(text).ok())?
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_reads_as_rfc_3339_and_never_overflows() {
+        let time = Time::from_millis(86_400_500);
+        assert_eq!(time.to_string(), "1970-01-02T00:00:00.500Z");
+        assert_eq!((time + Duration::MAX).to_string(), "9999-12-31T23:59:59.999Z");
+        assert_eq!(
+            [time.since(Time::default()), time.since(Time::MAX)].map(|span| span.as_millis()),
+            [86_400_500, 0]
+        );
+        assert_eq!(["1h 30m", "12345678901s"].map(parse_duration), [Some(Duration::from_secs(5400)), None]);
+    }
+}

@@ -58,6 +58,8 @@ fn depth_is_limited_outside_strings_only() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     assert!(Json::parse(nested(MAX_DEPTH)).is_ok() && Json::parse(nested(MAX_DEPTH + 1)).is_err());
     assert!(Json::parse(format!(r#"["\"{}",{}]"#, "[".repeat(500), ["{}"; 500].join(","))).is_ok());
+    assert!(Json::parse(format!("[[],{}]", nested(MAX_DEPTH - 1))).is_ok());
+    assert!(Json::parse(format!(r#"["]]",{}]"#, nested(MAX_DEPTH))).is_err());
     assert!(Json::parse(format!(r#"["\\",{}]"#, nested(MAX_DEPTH))).is_err());
 }
 
@@ -73,4 +75,12 @@ fn pointers_find_members_and_items() {
         ["/a/0", "/a/1/b~1c", "/a/2", "/n"].map(find),
         [Some("7".into()), Some("-92".into()), None, None]
     );
+}
+
+#[test]
+fn a_member_is_replaced_and_no_other_byte() {
+    let json = |text| Json::parse(text).unwrap();
+    let before = json(r#"{"r":null, "data":{"a":1.0,"r":null}}"#);
+    let after = before.with_member(&["data", "r"], &json("[2]")).unwrap();
+    assert!(after.text() == r#"{"r":null, "data":{"a":1.0,"r":[2]}}"# && after != before);
 }

@@ -68,3 +68,23 @@ fn only_the_holder_of_the_lease_counts() {
     notification.revive(at(5000));
     assert_eq!((notification.attempts, notification.due), (0, Some(at(5000))));
 }
+
+#[test]
+fn an_operator_retries_what_is_not_in_flight_and_discards_what_would_never_go() {
+    let (mut notification, at) = (fresh(), Time::from_millis);
+    notification.take(1, SECOND, at(0));
+    notification.release(1, at(10));
+    assert_eq!((notification.lease, notification.due), (None, Some(at(10))));
+
+    notification.take(2, SECOND, at(10));
+    fail(&mut notification, 2, 500, None);
+    notification.revive(at(20));
+    assert_eq!((notification.attempts, notification.due), (1, Some(at(20))));
+
+    assert!(notification.may_be_discarded(true).is_err() && notification.may_be_discarded(false).is_ok());
+    notification.take(3, SECOND, at(20));
+    fail(&mut notification, 3, 500, None);
+    assert!(notification.may_be_discarded(true).is_ok());
+    let delivered = |status| DeliveryResult::of(Some(status)) == DeliveryResult::Delivered;
+    assert_eq!([199, 200, 299, 302].map(delivered), [false, true, true, false]);
+}

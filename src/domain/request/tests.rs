@@ -1,7 +1,7 @@
 use super::*;
 use crate::domain::fixtures::*;
 use crate::domain::policy::Submitting;
-use crate::domain::{Deadline, End, Named, Policy, Retry, Via};
+use crate::domain::{Deadline, End, Halt, Named, Policy, Retry, Via};
 
 fn request(keyed: bool) -> Bench<Request> {
     let retry = Retry { attempts: 3, base: SECOND, cap: SECOND, budget: 60 * SECOND };
@@ -160,4 +160,66 @@ fn the_budget_also_runs_while_nothing_does() {
         request.begin(true);
         assert_eq!(request.record.state, expected);
     }
+}
+
+fn unknown() -> (Bench<Request>, Print) {
+    let mut request = request(true);
+    let lease = request.lease();
+    request.with(Request::stop);
+    request.end(lease, TIMEOUT, None);
+    let id = request.record.conflicts.open().next().unwrap().id;
+    (request, id)
+}
+
+#[test]
+fn an_operator_binds_or_rejects_it_but_not_while_something_else_is_deciding() {
+    let resolve = |request: &mut Bench<Request>, id, choice| {
+        request.step(|request, cx| request.resolve(id, &decision(choice), cx)).is_ok()
+    };
+    let bind = |task_id: &str| Choice::Bind(task_id.into());
+
+    let (mut request, id) = unknown();
+    let tries = [bind("T-1"), bind("T-1"), bind("T-2"), Choice::Reject];
+    assert_eq!(tries.map(|choice| resolve(&mut request, id, choice)), [true, true, false, false]);
+    request.with(|request, cx| request.conclude("T-1", true, cx));
+    assert_eq!(request.record.conflicts.get(id).unwrap().resolution.as_ref().unwrap().by, "ops");
+    assert_eq!([bind("T-1"), bind("T-2")].map(|choice| resolve(&mut request, id, choice)), [true, false]);
+    assert!(matches!(request.hear("T-2", "ours"), Claimed::Mismatch(_)));
+
+    let (mut request, id) = unknown();
+    request.step(Request::retry).unwrap();
+    assert!(!resolve(&mut request, id, Choice::Reject));
+    request.with(Request::stop);
+    assert!(resolve(&mut request, id, Choice::Reject));
+    assert_eq!((request.record.state, request.record.conflicts.any_open()), (RequestState::Rejected, false));
+}
+
+#[test]
+fn it_is_kept_while_it_is_looked_up_and_as_long_as_its_task() {
+    let (mut request, id) = unknown();
+    request.step(|request, cx| request.resolve(id, &decision(Choice::Keep), cx)).unwrap();
+    assert_eq!(request.record.timer(), None);
+    request.hear("T-1", "ours");
+    request.with(|request, cx| request.conclude("T-1", true, cx));
+    assert!(request.record.review(Some(Time::from_millis(9000)), Time::default()));
+    assert_eq!(request.record.timer(), Some(Time::from_millis(10_000)));
+    assert!(!request.record.review(None, Time::default()));
+}
+
+#[test]
+fn a_repeat_with_other_values_is_told_which() {
+    let terms = Registration { client: "shop".into(), ..Registration::default() };
+    let print = |params: &str, metadata: &str| {
+        Fingerprint::new(Json::parse(params).ok().as_ref(), Json::parse(metadata).ok().as_ref(), &terms)
+    };
+    let first = print(r#"{"a":0,"a":1,"b":2}"#, "1");
+    let request = Request::new(("exports", "R-1"), None, terms.clone(), first.clone(), Time::default());
+    let differing = |params, metadata| match request.admit_repeat("shop", &print(params, metadata)) {
+        Err(Halt::Refused(Refusal::ParametersDiffer(names))) => names.join(" "),
+        other => format!("{other:?}"),
+    };
+    assert_eq!(differing(r#"{"b":2.0,"a":1}"#, "1"), "Ok(())");
+    assert_eq!(differing(r#"{"a":1,"b":2}"#, "2"), "metadata");
+    assert_eq!(differing(r#"{"a":0,"a":1,"b":3,"c":4}"#, "1"), "params params/b params/c");
+    assert_eq!(request.admit_repeat("other", &first), Err(Refusal::Taken("request").into()));
 }

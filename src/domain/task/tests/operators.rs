@@ -83,3 +83,17 @@ fn endless_decisions_stay_bounded_and_keep_the_first_settlement() {
     );
     assert_eq!((task.record.conflicts.iter().count(), task.record.revision()), (MAX_RESOLVED, 100));
 }
+
+#[test]
+fn a_closed_conflict_takes_its_own_decision_again_and_no_other() {
+    let mut task = registered(Policy::default());
+    task.hear("1", "succeeded");
+    task.hear("2", "failed");
+    let id = task.resolve(set(State::Canceled, Some("1")));
+    let mut again = |choice| task.step(|task, cx| task.resolve(id, &decision(choice), cx));
+    assert_eq!(again(set(State::Canceled, Some("1.0"))), Ok(()));
+    for other in [set(State::Canceled, Some("2")), Choice::Keep] {
+        assert_eq!(again(other), Err(Refusal::AlreadyResolved.into()));
+    }
+    assert!(task.told.len() == 2 && task.record.conflicts.get(id).unwrap().actions().is_empty());
+}
