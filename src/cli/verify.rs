@@ -111,10 +111,17 @@ fn show(reading: Reading) -> CliResult {
             ("kind", text(&task.kind)),
             ("task", task.task_id.clone()),
             ("request", text(&task.request_id)),
-            ("state", format!("{} (from {:?})", task.observation.state, text(&task.observation.word))),
+            (
+                "state",
+                format!(
+                    "{} (from {:?})",
+                    task.callback.observation.state,
+                    text(&task.callback.observation.word)
+                ),
+            ),
             (
                 "result",
-                if let Some(Payload::Inline(result)) = &task.observation.result {
+                if let Some(Payload::Inline(result)) = &task.callback.observation.result {
                     result.text().into()
                 } else {
                     String::new()

@@ -18,7 +18,7 @@ pub const SOURCE: Keys = &[
     "query",
 ];
 pub const KIND: Keys =
-    &["events", "when", "id_prefix", "fields", "statuses", "compare", "allow", "deadline", "query"];
+    &["events", "when", "ids", "id_prefix", "fields", "statuses", "compare", "allow", "deadline", "query"];
 #[rustfmt::skip]
 pub const SIGNATURE: Keys = &[
     "scheme", "header", "separator", "prefix", "signed", "algorithm", "encoding", "key_form", "timestamp_header",

@@ -8,7 +8,7 @@ use toml::de::DeTable;
 
 use super::table::{Result, Table, Value, suggest};
 use super::{Client, keys, load, provider};
-use crate::domain::json::Pointer;
+
 use crate::domain::policy::{Adopter, Moves, Rules, UnknownTask};
 use crate::domain::{Named, Policy, State};
 use crate::source::presets::PRESETS;
@@ -113,7 +113,7 @@ fn adopter(source: &str, table: &Table, clients: &BTreeMap<String, Arc<Client>>)
 
 fn kind(name: &str, own: Table, source: &Table) -> Result<(Kind, Rules)> {
     let (events, when) = (own.list("events", Value::text)?, own.list("when", Value::pointer)?);
-    let id_prefixes = own.list("id_prefix", Value::text)?;
+    let (ids, id_prefixes) = (own.list("ids", Value::text)?, own.list("id_prefix", Value::text)?);
     if let Some(rate) = own.table("query")?.get("rate") {
         return Err(rate.error("is one for the whole source; move it to the source's own `query` table"));
     }
@@ -122,7 +122,7 @@ fn kind(name: &str, own: Table, source: &Table) -> Result<(Kind, Rules)> {
     if shape.task_id.is_unset() {
         return Err(table.error("needs `fields.task_id`"));
     }
-    Ok((Kind { name: name.into(), events, when, id_prefixes, shape }, rules))
+    Ok((Kind { name: name.into(), events, when, ids, id_prefixes, shape }, rules))
 }
 
 /// `has_tasks` is false for a source's own shape when its tasks are all of its kinds.
@@ -197,9 +197,10 @@ fn moves(value: &Value) -> Result<Moves> {
 }
 
 fn redaction(table: &Table) -> Result<Redaction> {
-    let (pointers, names) =
-        table.list("redact", Value::text)?.into_iter().partition::<Vec<_>, _>(|text| text.starts_with('/'));
-    Ok(Redaction { names, pointers: pointers.iter().filter_map(|text| Pointer::parse(text)).collect() })
+    let pointer = |value: &Value| value.text()?.starts_with('/').then(|| value.pointer()).transpose();
+    let mut names = table.list("redact", Value::text)?;
+    names.retain(|name| !name.starts_with('/'));
+    Ok(Redaction { names, pointers: table.list("redact", pointer)?.into_iter().flatten().collect() })
 }
 
 fn handshake(table: Table) -> Result<Option<Handshake>> {

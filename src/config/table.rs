@@ -322,7 +322,10 @@ impl<'a> Value<'a> {
                     )
                 }),
                 (None, Some(file)) => std::fs::read_to_string(&file).map_err(|error| {
-                    format!("needs the file {}, which cannot be read: {error}", file.display())
+                    format!(
+                        "needs the file {}, which cannot be read: {error}; check its path and permissions",
+                        file.display()
+                    )
                 }),
                 _ => Err(FORMS.into()),
             };

@@ -40,6 +40,7 @@ fn a_mistake_names_its_line_and_the_fix_and_no_secret() {
         ("query.url = 'https://hush-3@h/{taskId}'", 6, "put them in a header"),
         ("query.url = 'https://{taskId}.example/'", 6, "no placeholder in its host"),
         ("[sources.b]\nsecrets = ['']", 7, "is empty"),
+        ("[sources.b]\nsecrets = ['s']\nredact = ['/a~2']", 8, "must be a JSON pointer"),
         ("[sources.b]\nsecrets = { env = 'SETTLEHOOK_UNSET' }", 7, "SETTLEHOOK_UNSET, which is not set"),
         ("[sources.b]\nsecrets = [hush-3]", 7, "not valid TOML"),
         ("[sources.'a/b']\nsecrets = 'x'", 6, "needs a name of"),

@@ -7,6 +7,7 @@
 //! Types that derive `Serialize` here are the stored format, which goes by the order of fields
 //! and variants. Changing that order needs a new format version.
 
+mod callback;
 pub mod conflict;
 mod context;
 mod decision;
@@ -25,6 +26,7 @@ mod stray;
 pub mod task;
 mod time;
 
+pub use callback::Callback;
 pub use conflict::{Action, Conflict, ConflictKind, Conflicts};
 pub use context::{Context, Halt, Notice, Payload, Refusal, Shelf, Step};
 pub use decision::{Choice, Decision, Order, Verbatim};

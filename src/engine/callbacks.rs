@@ -20,6 +20,8 @@ const BINDING_PATIENCE: Duration = Duration::from_millis(2200);
 /// How a readable callback ends.
 pub enum Reception {
     Taken(Ack),
+    /// Kept as `unreadable` for its status word, and acknowledged all the same.
+    Unmapped(Ack),
     /// Holds the id of the `ownership` conflict.
     NotOwner(String),
     UnknownTask,
@@ -61,13 +63,8 @@ impl Engine {
         self.run(Mode::Intake, key, move |tx| match &event.subject {
             Subject::Task(task) => hear(tx, key, &source, &event, task),
             Subject::Unmapped(stray) => {
-                let task =
-                    tx.load_or(task_key(&source, event.task_id().unwrap_or_default()), Task::default)?;
-                if !task.record.is_foreign(event.owner.as_deref(), tx.config.policy(&source)) {
-                    forward(tx, &source, &event)?;
-                }
-                let conflict = keep(tx, key, stray)?;
-                Ok(taken(&event, Outcome::Conflict, Some(conflict)))
+                let task = task_key(&source, event.task_id().unwrap_or_default());
+                keep_unmapped(tx, &tx.load_or(task, Task::default)?.record, &event, stray)
             }
             Subject::NoTask => Ok(taken(&event, forward(tx, &source, &event)?, None)),
         })
@@ -96,13 +93,16 @@ fn ack(event: &Event, outcome: Outcome, conflict_id: Option<String>) -> Ack {
 
 fn hear(tx: &mut Tx, key: Key, source: &str, event: &Event, about: &TaskEvent) -> Step<Reception> {
     let mut task = tx.load_or(key, || Task::new(source, &about.task_id, tx.now))?;
-    let marked = match task.record.has_marks().then(|| about.observation.identity()).flatten() {
-        Some(identity) => tx.load::<Mark>(key.beside(Mark::TAG, identity))?.is_some(),
-        None => false,
-    };
-    let heard = tx.decide(&mut task, |task, cx| {
-        task.hear(about.observation.clone(), about.kind.as_deref(), marked, cx)
-    })?;
+    if let Some(stray) = about.misfit(task.record.known_kind()) {
+        return keep_unmapped(tx, &task.record, event, stray);
+    }
+    let marked =
+        match task.record.has_marks().then(|| task.record.reading(&about.callback).identity()).flatten() {
+            Some(identity) => tx.load::<Mark>(key.beside(Mark::TAG, identity))?.is_some(),
+            None => false,
+        };
+    let heard =
+        tx.decide(&mut task, |task, cx| task.hear(&about.callback, about.kind.as_deref(), marked, cx))?;
     if !task.record.is_blank() {
         tx.save(task)?;
     }
@@ -118,6 +118,17 @@ fn hear(tx: &mut Tx, key: Key, source: &str, event: &Event, about: &TaskEvent) -
         outcome = outcome.or(forward(tx, source, event)?);
     }
     Ok(Reception::Taken(Ack { state, ..ack(event, outcome, conflict.map(|id| ids::conflict(key, id))) }))
+}
+
+fn keep_unmapped(tx: &mut Tx, task: &Task, event: &Event, stray: &Stray) -> Step<Reception> {
+    if !task.is_foreign(event.owner.as_deref(), tx.config.policy(&stray.source)) {
+        forward(tx, &stray.source, event)?;
+    }
+    let conflict = keep(tx, stray_key(stray), stray)?;
+    Ok(Reception::Unmapped(Ack {
+        state: task.visible_state(),
+        ..ack(event, Outcome::Conflict, Some(conflict))
+    }))
 }
 
 fn keep(tx: &mut Tx, key: Key, stray: &Stray) -> Step<String> {

@@ -134,6 +134,7 @@ impl Engine {
                     Reception::UnknownTask => {
                         invalid("its task is not registered, and the source rejects those")
                     }
+                    Reception::Unmapped(_) => invalid("its status is none of the words of its task's kind"),
                     Reception::Taken(_) | Reception::NotOwner(_) => Ok(()),
                 },
             },

@@ -172,7 +172,7 @@ impl Engine {
             return Ok(None);
         };
         let (key, task_id, observation) =
-            (request_key(source, request_id), event.task_id.clone(), event.observation.clone());
+            (request_key(source, request_id), event.task_id.clone(), event.callback.observation.clone());
         let heard = self.run(Mode::Intake, key, move |tx| {
             let Some(held) = tx.load::<Request>(key)? else { return Ok((Claimed::Nothing, None)) };
             tx.update(held, |request, cx| {

@@ -57,7 +57,7 @@ impl Source {
             let tries =
                 words.into_iter().flat_map(|word| shape.status.0.iter().map(move |place| (word, place)));
             let mut bodies = tries.filter_map(|(word, place)| self.body(draft, kind, shape, word, place));
-            if let Some(body) = bodies.find(|body| self.reads_as(body, &draft.task_id, state)) {
+            if let Some(body) = bodies.find(|body| self.reads_as(body, kind, &draft.task_id, state)) {
                 return Ok(body);
             }
         }
@@ -110,11 +110,14 @@ impl Source {
         })
     }
 
-    fn reads_as(&self, body: &str, task_id: &str, state: State) -> bool {
+    fn reads_as(&self, body: &str, kind: Option<&Kind>, task_id: &str, state: State) -> bool {
         let Reading::Event(event) = self.read(body.as_bytes(), &Envelope::default(), None, None) else {
             return false;
         };
-        matches!(&event.subject, Subject::Task(task) if task.task_id == task_id && task.observation.state == state)
+        let (Subject::Task(task), kind) = (&event.subject, kind.map(|kind| kind.name.as_str())) else {
+            return false;
+        };
+        task.task_id == task_id && task.misfit(kind).is_none() && task.callback.read_as(kind).state == state
     }
 }
 

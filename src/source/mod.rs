@@ -1,6 +1,7 @@
 //! A provider, as its preset and the config describe it: how it signs, and how to read what it says.
 
 mod compose;
+mod event;
 mod field;
 pub mod form;
 pub mod presets;
@@ -18,8 +19,9 @@ use hyper::header::HeaderName;
 
 pub use self::url::{Filling, UrlTemplate};
 pub use compose::Draft;
+pub use event::{Event, Subject, TaskEvent};
 pub use field::{Field, Statuses, glob};
-pub use read::{Envelope, Event, Reading, Subject, TaskEvent};
+pub use read::{Envelope, Reading};
 pub use redact::Redaction;
 
 use self::signature::{Scheme, SigningKey};
@@ -80,6 +82,8 @@ pub struct Kind {
     pub events: Vec<String>,
     /// Fields that each of its events has.
     pub when: Vec<Pointer>,
+    /// Patterns of its task ids, where other events have an id in the same place.
+    pub ids: Vec<String>,
     pub id_prefixes: Vec<String>,
     pub shape: Shape,
 }

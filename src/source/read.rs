@@ -8,8 +8,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use super::event::Body;
 use super::signature::{Message, SigningKey, Unverified};
-use super::{BodyFormat, Kind, Query, Source, form, glob};
+use super::{BodyFormat, Event, Query, Source, form, glob};
 use crate::domain::json::{self, Document, JsonError, scalar};
 use crate::domain::{
     Conflicts, Json, MAX_ID, Named, Observation, Payload, State, Stray, StrayBody, Time, Via,
@@ -27,39 +28,6 @@ pub enum Reading {
     Handshake(Json),
     Event(Box<Event>),
     Unreadable(Box<Stray>),
-}
-
-pub struct Event {
-    pub id: String,
-    pub event_type: Option<String>,
-    pub owner: Option<String>,
-    /// The redacted body, if the event's type is to be forwarded.
-    pub forward: Option<Json>,
-    pub subject: Subject,
-}
-
-pub enum Subject {
-    NoTask,
-    Task(TaskEvent),
-    /// A task's event with a status word that the source doesn't map.
-    Unmapped(Stray),
-}
-
-pub struct TaskEvent {
-    pub task_id: String,
-    pub kind: Option<String>,
-    pub request_id: Option<String>,
-    pub observation: Observation,
-}
-
-impl Event {
-    pub fn task_id(&self) -> Option<&str> {
-        match &self.subject {
-            Subject::NoTask => None,
-            Subject::Task(task) => Some(&task.task_id),
-            Subject::Unmapped(stray) => stray.task_id.as_deref(),
-        }
-    }
 }
 
 /// A body as JSON: its own bytes, or a text made from them.
@@ -148,7 +116,7 @@ impl Source {
         self.observation(Via::Query, kind, status, result, error)
     }
 
-    fn observation(
+    pub(super) fn observation(
         &self,
         via: Via,
         kind: Option<&str>,
@@ -195,7 +163,7 @@ impl Source {
         };
         // A form can be reordered under the same signature, so its document is what is hashed.
         let made = if let Parsed::Made(made) = &parsed { Some(made.clone()) } else { None };
-        let signed = made.as_ref().map_or(body, |made| made.text().as_bytes());
+        let signed = made.as_ref().map_or(without_bom(body), |made| made.text().as_bytes());
         let hash = || known_hash.unwrap_or_else(|| Sha256::digest(signed).into());
 
         let parsed = self.redacted(parsed);
@@ -204,7 +172,7 @@ impl Source {
         if let Some(answer) = key.and_then(|key| self.answer_handshake(&document, key)) {
             return Reading::Handshake(answer);
         }
-        match self.event(&document, envelope, &hash, &stray) {
+        match self.event(&Body { document: &document, envelope, hash: &hash, stray: &stray }) {
             Ok(mut event) => {
                 let event_type = event.event_type.as_deref().unwrap_or_default();
                 event.forward =
@@ -220,7 +188,7 @@ impl Source {
 
     fn parse<'a>(&self, body: &'a [u8]) -> Result<Parsed<'a>, String> {
         let complaint = |error: JsonError| format!("the body is {error}");
-        let start = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start();
+        let start = without_bom(body).trim_ascii_start();
         if self.body == BodyFormat::Json || start.starts_with(b"{") || start.starts_with(b"[") {
             return json::parse(body).map(Parsed::Verbatim).map_err(complaint);
         }
@@ -250,73 +218,12 @@ impl Source {
         }
         Some(Json::of(&answer))
     }
-
-    fn event(
-        &self,
-        document: &Document,
-        envelope: &Envelope,
-        hash: &dyn Fn() -> [u8; 32],
-        stray: &dyn Fn(String) -> Stray,
-    ) -> Result<Event, String> {
-        let signed_type = self.shape.event_type.text(document)?;
-        let kind = self.kinds.iter().find(|kind| kind.takes(signed_type.as_deref(), document));
-        let shape = kind.map_or(&self.shape, |kind| &kind.shape);
-        let id = shape.event_id.text(document)?.or_else(|| envelope.signed_id.clone());
-        let id = id.unwrap_or_else(|| format!("sha256:{}", hex::encode(&hash()[..16])));
-        let owner = shape.owner.text(document)?;
-
-        let task_id =
-            if kind.is_some() || self.kinds.is_empty() { shape.task_id.text(document)? } else { None };
-        let subject = match task_id {
-            Some(task_id) => match shape.statuses.read(&shape.status, document)? {
-                (word, Some(state)) => {
-                    let mut task = self.task_event(task_id, kind, (word, state), document)?;
-                    task.observation.event_id = Some(id.clone());
-                    task.observation.owner.clone_from(&owner);
-                    Subject::Task(task)
-                }
-                (word, None) => Subject::Unmapped(Stray { task_id: Some(task_id), ..stray(unmapped(&word)) }),
-            },
-            None if kind.is_some()
-                || (self.task_required && self.kinds.is_empty() && signed_type.is_none()) =>
-            {
-                return Err(format!("the task id is missing: there is no {}", shape.task_id));
-            }
-            None => Subject::NoTask,
-        };
-        let event_type = signed_type.or_else(|| envelope.header_type.clone());
-        Ok(Event { id, event_type, owner, forward: None, subject })
-    }
-
-    fn task_event(
-        &self,
-        task_id: String,
-        kind: Option<&Kind>,
-        status: (String, State),
-        document: &Document,
-    ) -> Result<TaskEvent, String> {
-        let shape = kind.map_or(&self.shape, |kind| &kind.shape);
-        let kind = kind.map(|kind| kind.name.clone());
-        let (result, error) =
-            (shape.result.value(document).map(Json::from), shape.error.value(document).map(Json::from));
-        let observation = self.observation(Via::Callback, kind.as_deref(), status, result, error);
-        Ok(TaskEvent { task_id, kind, request_id: shape.request_id.text(document)?, observation })
-    }
 }
 
-impl Kind {
-    fn takes(&self, event_type: Option<&str>, document: &Document) -> bool {
-        if !self.when.iter().all(|pointer| document.find(pointer).is_some()) {
-            false
-        } else if self.events.is_empty() {
-            let task_id = self.shape.task_id.text(document).ok().flatten();
-            task_id.is_some_and(|id| self.id_prefixes.is_empty() || self.has_prefix_of(&id))
-        } else {
-            event_type.is_some_and(|event_type| self.events.iter().any(|pattern| glob(pattern, event_type)))
-        }
-    }
-}
-
-fn unmapped(word: &str) -> String {
+pub(super) fn unmapped(word: &str) -> String {
     format!("the status {:?} is none of the source's words", word.chars().take(100).collect::<String>())
+}
+
+fn without_bom(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }

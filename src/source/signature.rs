@@ -56,7 +56,7 @@ impl SigningKey {
                 .ok_or("must be `whsec_` followed by base64")?,
         };
         if bytes.is_empty() {
-            Err("is empty")
+            Err("holds no key; give the whole secret")
         } else {
             Ok(Self { bytes: bytes.into(), secret: secret.into() })
         }

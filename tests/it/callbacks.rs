@@ -81,6 +81,7 @@ on_both_stores! {
         assert_eq!(server.post_hook("exports/", &upper, body).await.gist(), "200 applied");
         let chunked = format!("{}{:x}\r\n{body}\r\n0\r\n\r\n", head(body, "transfer-encoding: chunked"), body.len());
         assert!(raw(&server.ingress, &chunked, false).await.contains("duplicate"));
+        assert_eq!(server.hook(body.trim_start_matches('\u{feff}')).await.gist(), "200 duplicate");
         assert_eq!(server.hook(event("E-2", "92", "succeeded")).await.gist(), "200 already_settled");
         assert_eq!(server.register("92", json!({ "metadata": 1 })).await.gist(), "200 succeeded");
 

@@ -9,6 +9,7 @@ mod deployments;
 mod examples;
 mod faults;
 mod format;
+mod kinds;
 mod polling;
 mod presets;
 mod requests;

@@ -102,7 +102,9 @@ pub struct Pointer {
 impl Pointer {
     pub fn parse(text: &str) -> Option<Self> {
         let steps = text.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
-        (text.is_empty() || text.starts_with('/')).then(|| Self { text: text.into(), steps: steps.collect() })
+        let escapes_are_known = text.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
+        (escapes_are_known && (text.is_empty() || text.starts_with('/')))
+            .then(|| Self { text: text.into(), steps: steps.collect() })
     }
 
     /// The text of a pointer to the member `name` of what `parent` points to.

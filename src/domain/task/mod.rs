@@ -22,8 +22,8 @@ pub use register::Registration;
 use super::policy::Rules;
 use super::rules::{Verdict, judge};
 use super::{
-    ConflictKind, Conflicts, Context, Deadline, Notice, Observation, Payload, Print, State, Step, Time,
-    Topic, Via, conflict::Resolution,
+    Callback, ConflictKind, Conflicts, Context, Deadline, Notice, Observation, Payload, Print, State, Step,
+    Time, Topic, Via, conflict::Resolution,
 };
 
 /// Event identities kept in the task. Further ones are stored as marks beside it.
@@ -109,7 +109,7 @@ pub struct Watch {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parked {
-    pub observation: Observation,
+    pub callback: Callback,
     /// When it opens an `unknown_task` conflict, unless it has done so or is not terminal.
     pub flag_at: Option<Time>,
 }
@@ -154,7 +154,7 @@ impl Task {
     pub fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
         let outcome = self.settlement.iter_mut().flat_map(|settlement| settlement.outcome.payloads());
         let metadata = self.holder.iter_mut().flat_map(|holder| &mut holder.metadata);
-        let parked = self.parked.iter_mut().flat_map(|parked| parked.observation.payloads());
+        let parked = self.parked.iter_mut().flat_map(|parked| parked.callback.payloads());
         outcome.chain(metadata).chain(parked).chain(self.conflicts.payloads())
     }
 

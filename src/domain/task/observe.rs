@@ -5,7 +5,7 @@ use crate::domain::conflict::Inquiry;
 use crate::domain::policy::UnknownTask;
 use crate::domain::rules::{Verdict, judge};
 use crate::domain::{
-    Conflict, ConflictKind, Context, Hasher, Observation, Outcome, Policy, Print, State, Step,
+    Callback, Conflict, ConflictKind, Context, Hasher, Observation, Outcome, Policy, Print, State, Step,
 };
 
 /// How a callback ends.
@@ -41,15 +41,30 @@ impl Task {
         expected.is_some() && expected != owner
     }
 
-    /// Takes a callback. `marked` says that a mark of its identity exists.
+    /// The kind that its callbacks are read as. Until it has a client, a registration may name any.
+    pub fn known_kind(&self) -> Option<&str> {
+        self.holder.as_ref().and(self.kind.as_deref())
+    }
+
+    /// What `callback` says to this task.
+    pub fn reading<'a>(&self, callback: &'a Callback) -> &'a Observation {
+        callback.read_as(self.known_kind())
+    }
+
+    /// `None` while the task is not registered.
+    pub fn visible_state(&self) -> Option<State> {
+        self.holder.is_some().then(|| self.state())
+    }
+
+    /// Takes a callback, whose body suggests `kind`. `marked` says that a mark of its identity exists.
     pub fn hear(
         &mut self,
-        mut event: Observation,
+        callback: &Callback,
         kind: Option<&str>,
         marked: bool,
         cx: &mut Context,
     ) -> Step<Heard> {
-        event.at = cx.now;
+        let event = Observation { at: cx.now, ..self.reading(callback).clone() };
         match (&self.holder, cx.policy.unknown_task) {
             (None, UnknownTask::Ignore) => return Ok(Heard::Taken(self.receipt(Outcome::Ignored, None))),
             (None, UnknownTask::Reject) => return Ok(Heard::UnknownTask),
@@ -67,7 +82,8 @@ impl Task {
         if let (None, Some(adopter)) = (&self.holder, cx.policy.adopting()) {
             self.adopt(adopter, cx)?;
         }
-        let mut receipt = if self.holder.is_some() { self.observe(event, cx)? } else { self.park(event, cx) };
+        let mut receipt =
+            if self.holder.is_some() { self.observe(event, cx)? } else { self.park(callback.clone(), cx) };
         // An event that found no room to park is not used up, so a resend after registration counts.
         if self.holder.is_some() || receipt.outcome == Outcome::Parked {
             if self.has_marks() {
@@ -116,7 +132,7 @@ impl Task {
     }
 
     fn receipt(&self, outcome: Outcome, conflict: Option<Print>) -> Receipt {
-        Receipt { outcome, state: self.holder.is_some().then(|| self.state()), conflict, mark: None }
+        Receipt { outcome, state: self.visible_state(), conflict, mark: None }
     }
 
     fn progress(&mut self, observation: Observation) {
@@ -184,29 +200,30 @@ impl Task {
     }
 
     /// Holds, for each owner, the furthest open state and each distinct terminal content.
-    fn park(&mut self, event: Observation, cx: &mut Context) -> Receipt {
+    fn park(&mut self, mut callback: Callback, cx: &mut Context) -> Receipt {
         self.touch(cx);
-        let terminal = event.state.is_terminal();
-        let rival = self.parked.iter().position(|Parked { observation: held, .. }| {
-            held.owner == event.owner
-                && if terminal { held.content == event.content } else { !held.state.is_terminal() }
+        callback.readings_mut().for_each(|reading| reading.at = cx.now);
+        let (terminal, event) = (callback.may_settle(), &callback.observation);
+        let rival = self.parked.iter().position(|Parked { callback: held, .. }| {
+            held.observation.owner == event.owner
+                && if terminal { held.contents() == callback.contents() } else { !held.may_settle() }
         });
         if let Some(position) = rival {
-            let held = &mut self.parked[position].observation;
-            if terminal || held.state >= event.state {
+            let held = &mut self.parked[position].callback;
+            if terminal || held.observation.state >= event.state {
                 // Equal content can still differ in having a result, where nothing is compared.
-                held.result = held.result.take().or(event.result.filter(|_| terminal));
+                for (held, new) in held.readings_mut().zip(callback.readings_mut()).filter(|_| terminal) {
+                    held.result = held.result.take().or(new.result.take());
+                }
                 return self.receipt(Outcome::Parked, None);
             }
             self.parked.remove(position);
         }
         if self.parked.len() >= MAX_PARKED {
-            let overflow =
-                self.conflicts.raise(ConflictKind::Overflow, Print::default(), Some(&event), cx).id;
+            let overflow = self.conflicts.raise(ConflictKind::Overflow, Print::default(), Some(event), cx).id;
             return self.receipt(Outcome::Conflict, Some(overflow));
         }
-        self.parked
-            .push(Parked { observation: event, flag_at: terminal.then(|| cx.now + cx.policy.park_for) });
+        self.parked.push(Parked { callback, flag_at: terminal.then(|| cx.now + cx.policy.park_for) });
         self.receipt(Outcome::Parked, None)
     }
 }

@@ -11,7 +11,7 @@ use crate::domain::notification::LEASE_MARGIN;
 use crate::domain::policy::{OnConflict, Polling};
 use crate::domain::retry::backoff;
 use crate::domain::rules::agree;
-use crate::domain::{Context, Deadline, Observation, Outcome, Print, Step};
+use crate::domain::{Context, Deadline, Observation, Outcome, Print, Step, Via};
 
 /// Queries about a settled task that may fail in a row before the question is dropped.
 const MAX_INQUIRIES: u32 = 16;
@@ -150,6 +150,7 @@ impl Task {
     }
 
     /// Resolves a conflict if `answer` agrees with exactly one side, and the task has not changed since.
+    /// It never overturns an operator.
     fn let_provider_decide(&mut self, id: Print, answer: &Observation, cx: &mut Context) -> Step<()> {
         let conflict = self.conflicts.get(id)?;
         let (Some(confirmed), Some(incoming)) = (self.outcome(), &conflict.incoming) else { return Ok(()) };
@@ -157,6 +158,7 @@ impl Task {
         if !conflict.is_open()
             || conflict.revision != self.revision()
             || backs(confirmed)? == backs(incoming)?
+            || (confirmed.via == Via::Operator && backs(incoming)?)
         {
             return Ok(());
         }

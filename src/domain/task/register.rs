@@ -136,11 +136,14 @@ impl Task {
         self.touch(cx);
         self.conflicts.close_answered(ConflictKind::UnknownTask, "the task was registered", cx.now);
         for parked in std::mem::take(&mut self.parked) {
-            if self.is_foreign(parked.observation.owner.as_deref(), cx.policy) {
-                self.raise_ownership(&parked.observation, cx);
-            } else {
-                self.observe(parked.observation, cx)?;
+            let event = self.reading(&parked.callback);
+            if self.is_foreign(event.owner.as_deref(), cx.policy) {
+                self.raise_ownership(event, cx);
+                continue;
             }
+            // It was seen as the kind that its body suggests, and a resend is read as the task's.
+            self.seen.extend(event.identity().filter(|_| *event != parked.callback.observation));
+            self.observe(event.clone(), cx)?;
         }
         Ok(())
     }

@@ -39,7 +39,7 @@ impl Bench<Task> {
     fn hear_from(&mut self, owner: Option<&str>, event_id: &str, text: &str) -> Heard {
         let (event_id, owner) = (Some(event_id.into()), owner.map(String::from));
         let event = Observation { event_id, owner, ..observation(Via::Callback, text, &self.policy) };
-        self.step(|task, cx| task.hear(event, None, false, cx)).unwrap()
+        self.step(|task, cx| task.hear(&event.into(), None, false, cx)).unwrap()
     }
 
     fn receipt(&mut self, event_id: &str, text: &str) -> Receipt {
@@ -93,8 +93,12 @@ fn row_2_parking_holds_the_furthest_open_state_and_each_terminal_content() {
         let receipt = task.receipt(id, text);
         assert_eq!((receipt.outcome.name(), receipt.state), ("parked", None));
     }
-    let held: Vec<_> =
-        task.record.parked.iter().map(|parked| parked.observation.event_id.as_deref().unwrap()).collect();
+    let held: Vec<_> = task
+        .record
+        .parked
+        .iter()
+        .map(|parked| parked.callback.observation.event_id.as_deref().unwrap())
+        .collect();
     assert_eq!(held, ["2", "4", "6"]);
     assert_eq!(task.register(shop()), Ok(true));
     assert_eq!(

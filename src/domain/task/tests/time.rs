@@ -85,7 +85,7 @@ fn a_kind_that_comes_with_a_callback_brings_its_deadline() {
         let mut task = unregistered(policy.clone());
         task.register(Registration { deadline: given, ..shop() }).unwrap();
         task.step(|task, cx| {
-            task.hear(observation(Via::Callback, "running", cx.policy), Some("slow"), false, cx)
+            task.hear(&observation(Via::Callback, "running", cx.policy).into(), Some("slow"), false, cx)
         })
         .unwrap();
         assert_eq!((task.record.kind.as_deref(), task.record.timer()), (Some("slow"), expected));
@@ -182,6 +182,10 @@ fn the_provider_decides_only_if_allowed_clear_and_in_time() {
     changed.step(|task, cx| task.set(&decision(Choice::Set(third)), cx)).unwrap();
     changed.poll(Some("succeeded 2"));
     assert_eq!((changed.record.state(), changed.open().len()), (State::Failed, 1));
+
+    changed.hear("3", "canceled");
+    changed.poll(Some("canceled"));
+    assert_eq!((changed.record.state(), changed.open().len()), (State::Failed, 2));
 
     let mut silent = disputed(OnConflict::Queue);
     assert_eq!(
