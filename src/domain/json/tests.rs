@@ -84,3 +84,16 @@ fn a_member_is_replaced_and_no_other_byte() {
     let after = before.with_member(&["data", "r"], &json("[2]")).unwrap();
     assert!(after.text() == r#"{"r":null, "data":{"a":1.0,"r":[2]}}"# && after != before);
 }
+
+#[test]
+fn a_pointer_has_known_escapes_and_starts_at_the_top() {
+    assert_eq!(Pointer::parse("/a~1b/~01").unwrap().steps(), ["a/b", "~1"]);
+    assert!(["a", "/a~2", "/~"].iter().all(|text| Pointer::parse(text).is_none()));
+}
+
+#[test]
+fn each_difference_is_named_once_from_the_top() {
+    let (a, b) = (Json::parse(r#"{"a":1,"b":1}"#).unwrap(), Json::parse(r#"{"a":2,"b":2}"#).unwrap());
+    let compare = ["/b", ""].map(|text| Pointer::parse(text).unwrap());
+    assert_eq!(differences(a.raw(), b.raw(), &compare), ["/b", "/a"]);
+}

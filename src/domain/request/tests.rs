@@ -223,3 +223,46 @@ fn a_repeat_with_other_values_is_told_which() {
     assert_eq!(differing(r#"{"a":0,"a":1,"b":3,"c":4}"#, "1"), "params params/b params/c");
     assert_eq!(request.admit_repeat("other", &first), Err(Refusal::Taken("request").into()));
 }
+
+#[test]
+fn without_a_key_nothing_doubtful_is_sent_again() {
+    let mut request = request(false);
+    let lease = request.lease();
+    request.end(lease, TIMEOUT, None);
+    let retried = request.step(Request::retry);
+    assert!(matches!(retried, Err(Halt::Refused(Refusal::NotRetryable(_)))));
+}
+
+#[test]
+fn a_new_round_has_a_new_budget() {
+    let mut request = request(true);
+    let lease = request.lease();
+    request.end(lease, answered(400), None);
+    request.now = request.now + 600 * SECOND;
+    request.step(Request::retry).unwrap();
+    for _ in 0..3 {
+        let lease = request.lease();
+        request.end(lease, NO_LINE, None);
+    }
+    assert_eq!((request.record.state, request.record.attempts.len()), (RequestState::Rejected, 4));
+}
+
+#[test]
+fn the_failure_of_a_lease_that_has_passed_on_changes_nothing() {
+    let mut request = request(true);
+    let lost = request.lease();
+    assert_eq!(request.begin(true), None);
+    request.lease();
+    let before = request.record.clone();
+    request.end(lost, answered(400), None);
+    assert_eq!(request.record, before);
+}
+
+#[test]
+fn a_claim_that_fails_leaves_an_attempt_under_way_to_be_heard() {
+    let mut request = request(true);
+    request.lease();
+    request.hear("T-1", "ours");
+    assert!(request.with(|request, cx| request.conclude("T-1", false, cx)).is_some());
+    assert_eq!(request.record.state, RequestState::Submitting);
+}

@@ -2,6 +2,7 @@
 
 mod operators;
 mod properties;
+mod registration;
 mod time;
 
 use super::*;

@@ -97,3 +97,28 @@ fn a_closed_conflict_takes_its_own_decision_again_and_no_other() {
     }
     assert!(task.told.len() == 2 && task.record.conflicts.get(id).unwrap().actions().is_empty());
 }
+
+#[test]
+fn what_an_operator_accepts_is_theirs_and_names_them() {
+    let mut task = registered(allowing(&[(State::Failed, State::Canceled)]));
+    task.hear("1", "succeeded");
+    task.hear("2", "failed");
+    task.now = Time::from_millis(5000);
+    task.resolve(Choice::Accept);
+    let entry = task.record.history.entries().last().unwrap();
+    assert_eq!((entry.by.clone(), task.record.settled_at()), (Some(("ops".into(), None)), Some(task.now)));
+    assert_eq!(task.hear("3", "canceled"), "conflict");
+}
+
+#[test]
+fn resolved_conflicts_alone_count_towards_their_cap() {
+    let mut task = registered(Policy::default());
+    task.hear("first", "succeeded");
+    for n in 0..MAX_RESOLVED - 1 {
+        task.hear(&n.to_string(), &format!("failed {n}"));
+        task.resolve(Choice::Keep);
+    }
+    task.hear("a", "canceled 1");
+    task.hear("b", "canceled 2");
+    assert_eq!(task.record.conflicts.iter().count(), MAX_RESOLVED + 1);
+}

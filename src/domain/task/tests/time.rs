@@ -13,7 +13,7 @@ fn polled(fetch_result: bool) -> Policy {
 
 impl Bench<Task> {
     /// Goes to the task's timer. Gives that time in seconds, and whether the task is still there.
-    fn wake(&mut self) -> (u64, bool) {
+    pub(super) fn wake(&mut self) -> (u64, bool) {
         self.now = self.record.timer().unwrap();
         (self.now.millis() / 1000, self.with(Task::wake))
     }
@@ -202,4 +202,65 @@ fn the_provider_decides_only_if_allowed_clear_and_in_time() {
     lagging.hear("3", "succeeded 2");
     lagging.poll(Some("succeeded 2"));
     assert_eq!((lagging.result(), lagging.open().len()), ("2", 0));
+}
+
+#[test]
+fn the_providers_choice_settles_as_its_answer() {
+    let mut task = registered(Policy { on_conflict: OnConflict::AskProvider, ..polled(false) });
+    task.hear("1", "failed");
+    task.hear("2", "succeeded");
+    task.now = Time::from_millis(5000);
+    task.poll(Some("succeeded 7"));
+    let outcome = task.record.outcome().unwrap();
+    assert_eq!((outcome.via, outcome.at, task.result()), (Via::Query, task.now, "7"));
+    assert_eq!(outcome.content, observation(Via::Query, "succeeded 7", &task.policy).content);
+}
+
+#[test]
+fn only_an_answer_asked_for_after_a_contradiction_decides_it() {
+    let mut task = registered(Policy { on_conflict: OnConflict::AskProvider, ..polled(false) });
+    task.hear("1", "succeeded 1");
+    task.hear("2", "succeeded 2");
+    let (lost, current) = (task.begin(), task.begin());
+    task.end(lost, Some("succeeded 2"));
+    task.hear("3", "succeeded 3");
+    task.end(current, Some("succeeded 1"));
+    assert_eq!((task.result(), task.open().len(), task.record.watch.query_at), ("1", 1, Some(task.now)));
+}
+
+#[test]
+fn an_answer_decides_nothing_once_the_task_has_moved_on() {
+    let mut policy = Policy { on_conflict: OnConflict::AskProvider, ..polled(false) };
+    policy.rules.allow = Moves::new(vec![(State::Succeeded, State::Failed)]).unwrap();
+    let mut task = registered(policy);
+    for (id, text) in [("1", "succeeded"), ("2", "canceled"), ("3", "failed")] {
+        task.hear(id, text);
+    }
+    task.poll(Some("canceled"));
+    assert_eq!((task.record.state(), task.open().len()), (State::Failed, 1));
+}
+
+#[test]
+fn a_repeated_contradiction_does_not_ask_again() {
+    let mut task = registered(polled(false));
+    task.hear("1", "succeeded");
+    for n in 0..=MAX_OPEN {
+        task.hear(&format!("other-{n}"), &format!("failed {n}"));
+    }
+    task.poll(Some("succeeded"));
+    task.hear("more", "canceled");
+    task.hear("again", "failed 0");
+    assert_eq!(task.record.watch.query_at, None);
+}
+
+#[test]
+fn a_kind_does_not_bring_back_a_deadline_that_was_moved() {
+    let mut policy = Policy::default();
+    policy.kinds.insert("quick".into(), Rules { deadline: Deadline::After(SECOND), ..Rules::default() });
+    let mut task = registered(policy);
+    task.wake();
+    task.resolve(Choice::Extend(Deadline::Never));
+    task.with(|task, cx| task.learn_kind(Some("quick"), cx));
+    task.with(|task, cx| task.learn_kind(Some("other"), cx));
+    assert_eq!((task.record.kind.as_deref(), task.record.timer()), (Some("quick"), None));
 }
