@@ -266,3 +266,15 @@ fn a_claim_that_fails_leaves_an_attempt_under_way_to_be_heard() {
     assert!(request.with(|request, cx| request.conclude("T-1", false, cx)).is_some());
     assert_eq!(request.record.state, RequestState::Submitting);
 }
+
+#[test]
+fn nothing_is_called_behind_an_open_breaker_or_without_a_submit_table() {
+    let mut unknown = request(false);
+    let lease = unknown.lease();
+    unknown.end(lease, TIMEOUT, None);
+    assert_eq!([unknown.begin(false), unknown.begin(true)], [None, Some(Work::Lookup)]);
+
+    let mut orphan = request(true);
+    orphan.policy.submitting = None;
+    assert_eq!((orphan.begin(true), orphan.record.state), (None, RequestState::Rejected));
+}

@@ -113,6 +113,7 @@ fn row_2_parking_holds_the_furthest_open_state_and_each_terminal_content() {
 fn rows_3_to_5_nothing_moves_back() {
     let mut task = registered(Policy::default());
     assert_eq!((task.hear("0", "pending"), task.record.state()), ("progress", State::Pending));
+    assert_eq!(task.record.word.as_deref(), Some("pending"));
     assert_eq!([task.hear("1", "running"), task.query("pending")], ["progress"; 2]);
     assert_eq!((task.record.state(), task.record.word.as_deref()), (State::Running, Some("running")));
     assert_eq!([task.query("canceled"), task.hear("2", "running")], ["applied", "stale"]);
@@ -253,4 +254,14 @@ fn every_cap_holds_and_shows() {
         (outcomes[MAX_PARKED].outcome.name(), outcomes[MAX_PARKED].mark, task.open()),
         ("conflict", None, vec!["overflow"])
     );
+}
+
+#[test]
+fn an_error_that_has_been_announced_is_not_filled_in_later() {
+    let mut task = registered(Policy::default());
+    task.hear("1", "failed");
+    let error = Some(Payload::Inline(crate::domain::Json::of(&"late")));
+    let answer = Observation { error, ..observation(Via::Query, "failed", &task.policy) };
+    task.step(|task, cx| task.observe(answer, cx)).unwrap();
+    assert_eq!(task.record.outcome().unwrap().error, None);
 }

@@ -63,6 +63,9 @@ fn a_settled_task_shrinks_and_is_then_forgotten() {
         (task.register(shop()), task.hear("2", "failed"), task.record.timer()),
         (Ok(false), "conflict", None)
     );
+    task.now = task.now + SECOND;
+    assert_eq!(task.with(|task, cx| task.forgotten_no_sooner_than(cx)), task.now + task.policy.remember);
+    task.now = Time::from_millis(7 * DAY * 1000);
     task.resolve(Choice::Keep);
     assert_eq!([task.wake(), task.wake()], [(14 * DAY, true), (97 * DAY, false)]);
     assert_eq!(task.told.len(), 1);
