@@ -35,8 +35,9 @@ on_both_stores! {
     async fn a_parked_callback_is_read_as_the_kind_that_is_registered(world) {
         let server = world.start(KINDS).await;
         for id in ["1", "2"] {
-            for early in [event("E-1", id, "sent"), paid("E-2", id, 5), paid("E-3", id, 6)] {
-                assert_eq!(server.hook(early).await.gist(), "200 parked");
+            for early in [event("E-1", id, "sent"), paid("E-2", id, 5), paid("E-2", id, 6)] {
+                assert_eq!(server.hook(&early).await.gist(), "200 parked");
+                assert_eq!(server.hook(&early).await.gist(), "200 duplicate");
             }
         }
         let payout = server.register("1", json!({ "kind": "payout" })).await;

@@ -74,7 +74,10 @@ impl Task {
             return Ok(Heard::NotOwner(self.raise_ownership(&event, cx)));
         }
         let identity = event.identity();
-        if marked || identity.is_some_and(|identity| self.seen.contains(&identity)) {
+        let seen = marked || identity.is_some_and(|identity| self.seen.contains(&identity));
+        // While the kind is open, a repeat can still be news to another kind than the suggested one.
+        if seen && (self.holder.is_some() || !callback.may_settle() || self.parked_rival(callback).is_some())
+        {
             return Ok(Heard::Taken(self.receipt(Outcome::Duplicate, None)));
         }
 
@@ -199,16 +202,24 @@ impl Task {
         self.conflicts.raise(ConflictKind::Ownership, owned_content(event), Some(event), cx).id
     }
 
+    /// Where the same owner's equal outcome is held, or its open state.
+    fn parked_rival(&self, callback: &Callback) -> Option<usize> {
+        self.parked.iter().position(|Parked { callback: held, .. }| {
+            held.observation.owner == callback.observation.owner
+                && if callback.may_settle() {
+                    held.contents() == callback.contents()
+                } else {
+                    !held.may_settle()
+                }
+        })
+    }
+
     /// Holds, for each owner, the furthest open state and each distinct terminal content.
     fn park(&mut self, mut callback: Callback, cx: &mut Context) -> Receipt {
         self.touch(cx);
         callback.readings_mut().for_each(|reading| reading.at = cx.now);
         let (terminal, event) = (callback.may_settle(), &callback.observation);
-        let rival = self.parked.iter().position(|Parked { callback: held, .. }| {
-            held.observation.owner == event.owner
-                && if terminal { held.contents() == callback.contents() } else { !held.may_settle() }
-        });
-        if let Some(position) = rival {
+        if let Some(position) = self.parked_rival(&callback) {
             let held = &mut self.parked[position].callback;
             if terminal || held.observation.state >= event.state {
                 // Equal content can still differ in having a result, where nothing is compared.
