@@ -11,9 +11,9 @@ use hyper::header::{HeaderName, HeaderValue};
 use super::output::{facts, plain, say};
 use super::{CliResult, Failure, read_input, send};
 use crate::Config;
-use crate::domain::{Named, Payload, json};
+use crate::domain::{Interpretation, Named, Payload, json};
 use crate::source::signature::{KeyForm, Message, Scheme, Signed, SigningKey, Unverified};
-use crate::source::{Reading, Source, Subject};
+use crate::source::{Reading, Source};
 use crate::store::system_time;
 
 const EXAMPLES: &str = "\
@@ -102,33 +102,28 @@ fn show(reading: Reading) -> CliResult {
         ("owner", text(&event.owner)),
         ("forwarded", forwarded.into()),
     ]);
-    match &event.subject {
-        Subject::NoTask => say("It is about no task."),
-        Subject::Unmapped(stray) => {
-            return Err(Failure::Refused(format!("it would open a conflict: {}", stray.complaint)));
-        }
-        Subject::Task(task) => facts([
-            ("kind", text(&task.kind)),
-            ("task", task.task_id.clone()),
-            ("request", text(&task.request_id)),
-            (
-                "state",
-                format!(
-                    "{} (from {:?})",
-                    task.callback.observation.state,
-                    text(&task.callback.observation.word)
-                ),
-            ),
-            (
-                "result",
-                if let Some(Payload::Inline(result)) = &task.callback.observation.result {
-                    result.text().into()
-                } else {
-                    String::new()
-                },
-            ),
-        ]),
-    }
+    let Some(task) = &event.task else {
+        say("It is about no task.");
+        return Ok(());
+    };
+    let Interpretation { kind, request_id, said } = &task.callback.suggested;
+    let said = said
+        .as_ref()
+        .map_err(|stray| Failure::Refused(format!("it would open a conflict: {}", stray.complaint)))?;
+    facts([
+        ("kind", text(kind)),
+        ("task", task.task_id.clone()),
+        ("request", text(request_id)),
+        ("state", format!("{} (from {:?})", said.state, text(&said.word))),
+        (
+            "result",
+            if let Some(Payload::Inline(result)) = &said.result {
+                result.text().into()
+            } else {
+                String::new()
+            },
+        ),
+    ]);
     Ok(())
 }
 

@@ -114,6 +114,8 @@ impl Conflict {
             }
             ConflictKind::Deadline => &[Keep, Set, Extend],
             ConflictKind::UnknownTask => &[Keep, Adopt],
+            // It was parked as other kinds read it, so there is no body to read again.
+            ConflictKind::Unreadable if self.incoming.is_some() => &[Keep],
             ConflictKind::Unreadable => &[Keep, Replay],
             ConflictKind::UnknownRequest => &[Keep, Bind, Reject],
             ConflictKind::RequestMismatch | ConflictKind::Overflow => &[Keep],

@@ -68,6 +68,12 @@ pub fn observation(via: Via, text: &str, policy: &Policy) -> Observation {
     }
 }
 
+/// A callback that is read in one way.
+pub fn callback(kind: Option<&str>, observation: Observation) -> Callback {
+    let suggested = Interpretation { kind: kind.map(String::from), request_id: None, said: Ok(observation) };
+    Callback { suggested, others: Vec::new() }
+}
+
 pub fn decision(choice: Choice) -> Decision {
     Decision { choice, by: "ops".into(), note: None, revision: None }
 }

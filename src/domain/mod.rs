@@ -26,7 +26,7 @@ mod stray;
 pub mod task;
 mod time;
 
-pub use callback::Callback;
+pub use callback::{Callback, Interpretation, Scope, Statement};
 pub use conflict::{Action, Conflict, ConflictKind, Conflicts};
 pub use context::{Context, Halt, Notice, Payload, Refusal, Shelf, Step};
 pub use decision::{Choice, Decision, Order, Verbatim};

@@ -100,12 +100,6 @@ impl Observation {
         }
     }
 
-    /// What makes an event the same event, within its task.
-    pub fn identity(&self) -> Option<Print> {
-        let id = self.event_id.as_ref()?;
-        Some(Hasher::default().part(id).optional(self.owner.as_ref()).part(self.content.0).print())
-    }
-
     pub fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
         self.result.iter_mut().chain(&mut self.error)
     }

@@ -10,8 +10,8 @@ use super::tx::{Held, Tx};
 use super::view::{Ack, EventView};
 use super::{Engine, Mode, Result, ids};
 use crate::domain::task::{Heard, Receipt};
-use crate::domain::{Hasher, Mark, News, Outcome, Print, Step, Stray, Task};
-use crate::source::{Event, Source, Subject, TaskEvent};
+use crate::domain::{Hasher, Mark, News, Outcome, Print, Statement, Step, Stray, Task};
+use crate::source::{Event, Source, TaskEvent};
 use crate::store::{Key, StoreError};
 
 /// Binding a request takes several commits, which together must not hold a 503 back.
@@ -20,8 +20,8 @@ const BINDING_PATIENCE: Duration = Duration::from_millis(2200);
 /// How a readable callback ends.
 pub enum Reception {
     Taken(Ack),
-    /// Kept as `unreadable` for its status word, and acknowledged all the same.
-    Unmapped(Ack),
+    /// Kept as `unreadable` for the reason given, and acknowledged all the same.
+    Unmapped(Ack, String),
     /// Holds the id of the `ownership` conflict.
     NotOwner(String),
     UnknownTask,
@@ -29,9 +29,9 @@ pub enum Reception {
 
 impl Engine {
     pub async fn receive(&self, source: &Source, event: Arc<Event>) -> Result<Reception> {
-        match &event.subject {
-            Subject::NoTask if event.forward.is_none() => Ok(taken(&event, Outcome::Ignored, None)),
-            Subject::Task(TaskEvent { request_id: Some(_), .. }) if source.submit.is_some() => {
+        match &event.task {
+            None if event.forward.is_none() => Ok(taken(&event, Outcome::Ignored, None)),
+            Some(task) if source.submit.is_some() && task.callback.request_id().is_some() => {
                 // Boxed, so that other callbacks don't carry this large future around.
                 let both = Box::pin(timeout(BINDING_PATIENCE, self.bind_and_take(&source.name, event)));
                 both.await.unwrap_or_else(|_| Err(StoreError::late().into()))
@@ -54,19 +54,11 @@ impl Engine {
     }
 
     fn take(&self, source: &str, event: Arc<Event>) -> impl Future<Output = Result<Reception>> {
-        let key = match &event.subject {
-            Subject::Task(task) => task_key(source, &task.task_id),
-            Subject::Unmapped(stray) => stray_key(stray),
-            Subject::NoTask => forward_key(source, &event),
-        };
+        let key = event.task_id().map_or_else(|| forward_key(source, &event), |id| task_key(source, id));
         let source = source.to_owned();
-        self.run(Mode::Intake, key, move |tx| match &event.subject {
-            Subject::Task(task) => hear(tx, key, &source, &event, task),
-            Subject::Unmapped(stray) => {
-                let task = task_key(&source, event.task_id().unwrap_or_default());
-                keep_unmapped(tx, &tx.load_or(task, Task::default)?.record, &event, stray)
-            }
-            Subject::NoTask => Ok(taken(&event, forward(tx, &source, &event)?, None)),
+        self.run(Mode::Intake, key, move |tx| match &event.task {
+            Some(task) => hear(tx, key, &source, &event, task),
+            None => Ok(taken(&event, forward(tx, &source, &event)?, None)),
         })
     }
 
@@ -93,31 +85,41 @@ fn ack(event: &Event, outcome: Outcome, conflict_id: Option<String>) -> Ack {
 
 fn hear(tx: &mut Tx, key: Key, source: &str, event: &Event, about: &TaskEvent) -> Step<Reception> {
     let mut task = tx.load_or(key, || Task::new(source, &about.task_id, tx.now))?;
-    if let Some(stray) = about.misfit(task.record.known_kind()) {
-        return keep_unmapped(tx, &task.record, event, stray);
+    let statement = match task.record.statement(&about.callback) {
+        Ok(statement) => statement,
+        Err(stray) => return keep_unmapped(tx, &task.record, event, stray),
+    };
+    let alternatives = task.record.alternatives(&about.callback, tx.config.policy(source));
+    let heard = tell(tx, &mut task, &statement)?;
+    for alternative in &alternatives {
+        tell(tx, &mut task, alternative)?;
     }
-    let marked =
-        match task.record.has_marks().then(|| task.record.reading(&about.callback).identity()).flatten() {
-            Some(identity) => tx.load::<Mark>(key.beside(Mark::TAG, identity))?.is_some(),
-            None => false,
-        };
-    let heard =
-        tx.decide(&mut task, |task, cx| task.hear(&about.callback, about.kind.as_deref(), marked, cx))?;
     if !task.record.is_blank() {
         tx.save(task)?;
     }
-    let Receipt { mut outcome, state, conflict, mark } = match heard {
+    let Receipt { mut outcome, state, conflict, .. } = match heard {
         Heard::Taken(receipt) => receipt,
         Heard::NotOwner(conflict) => return Ok(Reception::NotOwner(ids::conflict(key, conflict))),
         Heard::UnknownTask => return Ok(Reception::UnknownTask),
     };
-    if let Some(identity) = mark {
-        set_mark(tx, key.beside(Mark::TAG, identity), source)?;
-    }
+
     if outcome != Outcome::Duplicate {
         outcome = outcome.or(forward(tx, source, event)?);
     }
     Ok(Reception::Taken(Ack { state, ..ack(event, outcome, conflict.map(|id| ids::conflict(key, id))) }))
+}
+
+/// Runs one statement through the task, with the mark of its identity.
+fn tell(tx: &mut Tx, task: &mut Held<Task>, statement: &Statement) -> Step<Heard> {
+    let marked = match task.record.has_marks().then(|| statement.identity()).flatten() {
+        Some(identity) => tx.load::<Mark>(task.key.beside(Mark::TAG, identity))?.is_some(),
+        None => false,
+    };
+    let heard = tx.decide(task, |task, cx| task.hear(statement, marked, cx))?;
+    if let Heard::Taken(Receipt { mark: Some(identity), .. }) = heard {
+        set_mark(tx, task.key.beside(Mark::TAG, identity), &task.record.source)?;
+    }
+    Ok(heard)
 }
 
 fn keep_unmapped(tx: &mut Tx, task: &Task, event: &Event, stray: &Stray) -> Step<Reception> {
@@ -125,10 +127,8 @@ fn keep_unmapped(tx: &mut Tx, task: &Task, event: &Event, stray: &Stray) -> Step
         forward(tx, &stray.source, event)?;
     }
     let conflict = keep(tx, stray_key(stray), stray)?;
-    Ok(Reception::Unmapped(Ack {
-        state: task.visible_state(),
-        ..ack(event, Outcome::Conflict, Some(conflict))
-    }))
+    let ack = Ack { state: task.visible_state(), ..ack(event, Outcome::Conflict, Some(conflict)) };
+    Ok(Reception::Unmapped(ack, stray.complaint.clone()))
 }
 
 fn keep(tx: &mut Tx, key: Key, stray: &Stray) -> Step<String> {

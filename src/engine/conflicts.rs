@@ -9,7 +9,7 @@ use super::{ConflictFilter, Engine, Error, Mode, Paging, Reception, Result, ids}
 use crate::domain::{
     Action, Choice, Context, Decision, Order, Print, Refusal, Request, Shelf, Step, Stray, Task,
 };
-use crate::source::{Reading, Subject};
+use crate::source::Reading;
 use crate::store::Key;
 
 pub struct Bulk {
@@ -125,19 +125,18 @@ impl Engine {
         let Ok(source) = self.source(&stray.source) else {
             return invalid("its source is no longer configured");
         };
-        match source.replay(&stray, &body) {
-            Reading::Handshake(_) => Ok(()),
-            Reading::Unreadable(stray) => invalid(&stray.complaint),
-            Reading::Event(event) => match &event.subject {
-                Subject::Unmapped(stray) => invalid(&stray.complaint),
-                _ => match self.receive(&source, event.into()).await? {
-                    Reception::UnknownTask => {
-                        invalid("its task is not registered, and the source rejects those")
-                    }
-                    Reception::Unmapped(_) => invalid("its status is none of the words of its task's kind"),
-                    Reception::Taken(_) | Reception::NotOwner(_) => Ok(()),
-                },
-            },
+        let event = match source.replay(&stray, &body) {
+            Reading::Handshake(_) => return Ok(()),
+            Reading::Unreadable(stray) => return invalid(&stray.complaint),
+            Reading::Event(event) => event,
+        };
+        if let Some(stray) = event.task.as_ref().and_then(|task| task.callback.unread()) {
+            return invalid(&stray.complaint);
+        }
+        match self.receive(&source, event.into()).await? {
+            Reception::UnknownTask => invalid("its task is not registered, and the source rejects those"),
+            Reception::Unmapped(_, complaint) => invalid(&complaint),
+            Reception::Taken(_) | Reception::NotOwner(_) => Ok(()),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::domain::conflict::Resolution;
 use crate::domain::request::{Answer, Claimed, Fingerprint, RequestState, Work};
 use crate::domain::task::Registration;
 use crate::domain::{Context, Json, Payload, Refusal, Request, Shelf, Step, Task, Time};
-use crate::source::{BodyFormat, Event, Filling, Subject, TaskEvent};
+use crate::source::{BodyFormat, Event, Filling, TaskEvent};
 use crate::store::{Entry, Key};
 
 pub struct Submission {
@@ -168,15 +168,15 @@ impl Engine {
 
     /// Binds the request that a callback names, if there is one. Gives a `request_mismatch` that this opens.
     pub(super) async fn bind_by_callback(&self, source: &str, event: &Event) -> Result<Option<String>> {
-        let Subject::Task(event @ TaskEvent { request_id: Some(request_id), .. }) = &event.subject else {
+        let Some(TaskEvent { task_id, callback }) = &event.task else { return Ok(None) };
+        let Some(request_id) = callback.request_id() else {
             return Ok(None);
         };
-        let (key, task_id, observation) =
-            (request_key(source, request_id), event.task_id.clone(), event.callback.observation.clone());
+        let (key, task_id, callback) = (request_key(source, request_id), task_id.clone(), callback.clone());
         let heard = self.run(Mode::Intake, key, move |tx| {
             let Some(held) = tx.load::<Request>(key)? else { return Ok((Claimed::Nothing, None)) };
             tx.update(held, |request, cx| {
-                Ok((request.hear(&task_id, &observation, cx), Binding::of(request, cx.shelf)?))
+                Ok((request.hear(&task_id, &callback, cx), Binding::of(request, cx.shelf)?))
             })
         });
         match heard.await? {

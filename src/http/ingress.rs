@@ -72,7 +72,7 @@ async fn take(service: &Service, source: &Source, request: Request) -> Result<Re
         }
     };
     let problem = match engine.receive(source, event.clone()).await {
-        Ok(Reception::Taken(ack) | Reception::Unmapped(ack)) => {
+        Ok(Reception::Taken(ack) | Reception::Unmapped(ack, _)) => {
             engine.hub().metrics.callback(&source.name, ack.outcome, started.elapsed(), system_time());
             let Ack { event_id, task_id, conflict_id, .. } = &ack;
             info!(

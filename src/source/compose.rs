@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::signature::Signed;
-use super::{Envelope, Field, Kind, Reading, Shape, Source, Subject, form};
+use super::{Envelope, Field, Kind, Reading, Shape, Source, form};
 use crate::domain::json::{Pointer, members};
 use crate::domain::{Json, Named, State};
 
@@ -114,10 +114,10 @@ impl Source {
         let Reading::Event(event) = self.read(body.as_bytes(), &Envelope::default(), None, None) else {
             return false;
         };
-        let (Subject::Task(task), kind) = (&event.subject, kind.map(|kind| kind.name.as_str())) else {
-            return false;
-        };
-        task.task_id == task_id && task.misfit(kind).is_none() && task.callback.read_as(kind).state == state
+        event.task.is_some_and(|task| {
+            let said = &task.callback.read_as(kind.map(|kind| kind.name.as_str())).said;
+            task.task_id == task_id && said.as_ref().is_ok_and(|said| said.state == state)
+        })
     }
 }
 

@@ -1,9 +1,9 @@
 //! What a callback's document says: which task it is about, of which kind, and in what state.
 
 use super::read::unmapped;
-use super::{Envelope, Kind, Shape, Source, glob};
+use super::{Envelope, Kind, Source, glob};
 use crate::domain::json::Document;
-use crate::domain::{Callback, Json, Observation, Stray, Via};
+use crate::domain::{Callback, Interpretation, Json, Observation, Stray, Via};
 
 pub struct Event {
     pub id: String,
@@ -11,33 +11,17 @@ pub struct Event {
     pub owner: Option<String>,
     /// The redacted body, if the event's type is to be forwarded.
     pub forward: Option<Json>,
-    pub subject: Subject,
-}
-
-pub enum Subject {
-    NoTask,
-    Task(TaskEvent),
-    /// A task's event with a status word that the source doesn't map.
-    Unmapped(Stray),
+    pub task: Option<TaskEvent>,
 }
 
 pub struct TaskEvent {
     pub task_id: String,
-    /// The kind that the body suggests.
-    pub kind: Option<String>,
-    pub request_id: Option<String>,
     pub callback: Callback,
-    /// What is kept instead, if the task is of one of these kinds: the body fits them, but not their words.
-    pub misfits: Vec<(String, Stray)>,
 }
 
 impl Event {
     pub fn task_id(&self) -> Option<&str> {
-        match &self.subject {
-            Subject::NoTask => None,
-            Subject::Task(task) => Some(&task.task_id),
-            Subject::Unmapped(stray) => stray.task_id.as_deref(),
-        }
+        self.task.as_ref().map(|task| task.task_id.as_str())
     }
 }
 
@@ -60,16 +44,28 @@ impl Source {
             return read(kinds.pop());
         }
         kinds.sort_by_key(|kind| kind.remoteness(body.document));
-        let mut readings: Vec<_> = kinds.into_iter().map(|kind| (kind, read(Some(kind)))).collect();
-        let is_whole = |reading: &_| matches!(reading, Ok(Event { subject: Subject::Task(_), .. }));
-        let first = readings.iter().position(|(_, reading)| is_whole(reading)).unwrap_or(0);
-        let mut event = readings.remove(first).1?;
-        if let Subject::Task(task) = &mut event.subject {
-            for (kind, reading) in readings {
-                task.add_reading(kind, reading, body);
-            }
+        let Some(task_id) = kinds[0].task_id(body.document) else { return read(Some(kinds[0])) };
+        kinds.retain(|kind| kind.task_id(body.document).as_ref() == Some(&task_id));
+
+        // It is an event if any kind finds a status in it. To the others it is unreadable.
+        let (mut events, mut found) = (Vec::new(), Vec::new());
+        for kind in kinds {
+            let mut event = read(Some(kind));
+            let interpretation = match &mut event {
+                Ok(event) => event.task.take().map(|task| task.callback.suggested),
+                Err(complaint) => {
+                    let said = Err(body.unread(&task_id, complaint.clone()));
+                    Some(Interpretation { kind: Some(kind.name.clone()), request_id: None, said })
+                }
+            };
+            found.extend(interpretation.map(|found| (kind.remoteness(body.document), found)));
+            events.push(event);
         }
-        Ok(event)
+        let event = events.swap_remove(events.iter().position(Result::is_ok).unwrap_or(0))?;
+        found.sort_by_key(|(remoteness, found)| (*remoteness, found.said.is_err()));
+        let mut found = found.into_iter().map(|(_, found)| found);
+        let callback = found.next().map(|suggested| Callback { suggested, others: found.collect() });
+        Ok(Event { task: callback.map(|callback| TaskEvent { task_id, callback }), ..event })
     }
 
     fn event_as(&self, kind: Option<&Kind>, signed_type: Option<&str>, body: &Body) -> Result<Event, String> {
@@ -80,52 +76,36 @@ impl Source {
 
         let has_tasks = kind.is_some() || self.kinds.is_empty();
         let needs_task = kind.is_some() || (self.task_required && signed_type.is_none());
-        let subject = match (has_tasks || needs_task).then(|| shape.task_id.text(document)).transpose()? {
-            Some(Some(_)) if !has_tasks => return Err("it has no type, and fits none of the kinds".into()),
-            Some(Some(task_id)) => match shape.statuses.read(&shape.status, document)? {
-                (word, Some(state)) => {
-                    let kind = kind.map(|kind| kind.name.clone());
-                    let (result, error) = values(shape, document);
-                    let stated =
-                        self.observation(Via::Callback, kind.as_deref(), (word, state), result, error);
-                    let stated = Observation { event_id: Some(id.clone()), owner: owner.clone(), ..stated };
-                    let (request_id, callback) = (shape.request_id.text(document)?, stated.into());
-                    Subject::Task(TaskEvent { task_id, kind, request_id, callback, misfits: Vec::new() })
-                }
-                (word, None) => {
-                    Subject::Unmapped(Stray { task_id: Some(task_id), ..(body.stray)(unmapped(&word)) })
-                }
-            },
-            _ if needs_task => return Err(format!("the task id is missing: there is no {}", shape.task_id)),
-            _ => Subject::NoTask,
+        let task = match if has_tasks || needs_task { shape.task_id.text(document)? } else { None } {
+            Some(_) if !has_tasks => return Err("it has no type, and fits none of the kinds".into()),
+            Some(task_id) => {
+                let kind = kind.map(|kind| kind.name.clone());
+                let said = match shape.statuses.read(&shape.status, document)? {
+                    (word, Some(state)) => {
+                        let [result, error] =
+                            [&shape.result, &shape.error].map(|field| field.value(document).map(Json::from));
+                        let said =
+                            self.observation(Via::Callback, kind.as_deref(), (word, state), result, error);
+                        Ok(Observation { event_id: Some(id.clone()), owner: owner.clone(), ..said })
+                    }
+                    (word, None) => Err(body.unread(&task_id, unmapped(&word))),
+                };
+                let suggested = Interpretation { kind, request_id: shape.request_id.text(document)?, said };
+                Some(TaskEvent { task_id, callback: Callback { suggested, others: Vec::new() } })
+            }
+            None if needs_task => {
+                return Err(format!("the task id is missing: there is no {}", shape.task_id));
+            }
+            None => None,
         };
         let event_type = signed_type.map(String::from).or_else(|| body.envelope.header_type.clone());
-        Ok(Event { id, event_type, owner, forward: None, subject })
+        Ok(Event { id, event_type, owner, forward: None, task })
     }
 }
 
-fn values(shape: &Shape, document: &Document) -> (Option<Json>, Option<Json>) {
-    (shape.result.value(document).map(Json::from), shape.error.value(document).map(Json::from))
-}
-
-impl TaskEvent {
-    /// Notes how another kind reads the body, if it finds the same task there.
-    fn add_reading(&mut self, kind: &Kind, reading: Result<Event, String>, body: &Body) {
-        if kind.task_id(body.document).as_ref() != Some(&self.task_id) {
-            return;
-        }
-        let stray = match reading.map(|event| event.subject) {
-            Ok(Subject::Task(other)) => return self.callback.add(&kind.name, other.callback.observation),
-            Ok(Subject::NoTask) => return,
-            Ok(Subject::Unmapped(stray)) => stray,
-            Err(complaint) => Stray { task_id: Some(self.task_id.clone()), ..(body.stray)(complaint) },
-        };
-        self.misfits.push((kind.name.clone(), stray));
-    }
-
-    /// What is kept of the callback, if a task of `kind` cannot read it.
-    pub fn misfit(&self, kind: Option<&str>) -> Option<&Stray> {
-        self.misfits.iter().find(|(name, _)| Some(name.as_str()) == kind).map(|(_, stray)| stray)
+impl Body<'_> {
+    fn unread(&self, task_id: &str, complaint: String) -> Box<Stray> {
+        Box::new(Stray { task_id: Some(task_id.into()), ..(self.stray)(complaint) })
     }
 }
 

@@ -19,7 +19,7 @@ use hyper::header::HeaderName;
 
 pub use self::url::{Filling, UrlTemplate};
 pub use compose::Draft;
-pub use event::{Event, Subject, TaskEvent};
+pub use event::{Event, TaskEvent};
 pub use field::{Field, Statuses, glob};
 pub use read::{Envelope, Reading};
 pub use redact::Redaction;

@@ -16,8 +16,8 @@ use super::conflict::Resolution;
 use super::json::{Nulls, Pointer, members, print};
 use super::task::Registration;
 use super::{
-    Attempt, Choice, ConflictKind, Conflicts, Context, Decision, Hasher, Json, Notice, Observation, Payload,
-    Print, Refusal, Step, Time, Topic, named,
+    Attempt, Callback, Choice, ConflictKind, Conflicts, Context, Decision, Hasher, Json, Notice, Observation,
+    Payload, Print, Refusal, Step, Time, Topic, named,
 };
 
 /// How long whoever made a claim has to finish it before a worker does.
@@ -166,8 +166,11 @@ impl Request {
         if differing.is_empty() { Ok(()) } else { Err(Refusal::ParametersDiffer(differing).into()) }
     }
 
-    /// A callback named this request. One with the wrong owner binds nothing.
-    pub fn hear(&mut self, task_id: &str, event: &Observation, cx: &mut Context) -> Claimed {
+    /// A callback named this request. One with the wrong owner, or that its kind cannot read, binds nothing.
+    pub fn hear(&mut self, task_id: &str, callback: &Callback, cx: &mut Context) -> Claimed {
+        let Ok(event) = &callback.read_as(self.registration.kind.as_deref()).said else {
+            return Claimed::Nothing;
+        };
         if self.registration.owner.is_some() && self.registration.owner != event.owner {
             return Claimed::Nothing;
         }

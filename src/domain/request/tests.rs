@@ -35,7 +35,7 @@ impl Bench<Request> {
     fn hear(&mut self, task_id: &str, owner: &str) -> Claimed {
         let event =
             Observation { owner: Some(owner.into()), ..observation(Via::Callback, "running", &self.policy) };
-        self.with(|request, cx| request.hear(task_id, &event, cx))
+        self.with(|request, cx| request.hear(task_id, &callback(None, event), cx))
     }
 }
 

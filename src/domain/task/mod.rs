@@ -22,13 +22,13 @@ pub use register::Registration;
 use super::policy::Rules;
 use super::rules::{Verdict, judge};
 use super::{
-    Callback, ConflictKind, Conflicts, Context, Deadline, Notice, Observation, Payload, Print, State, Step,
+    ConflictKind, Conflicts, Context, Deadline, Notice, Observation, Payload, Print, Scope, State, Step,
     Time, Topic, Via, conflict::Resolution,
 };
 
 /// Event identities kept in the task. Further ones are stored as marks beside it.
 pub const MAX_SEEN: usize = 16;
-/// Observations held for an unregistered task. Further ones are counted in an `overflow` conflict.
+/// Observations held for an unregistered task, in one scope. Further ones are counted in an `overflow` conflict.
 pub const MAX_PARKED: usize = 16;
 /// How long `task.settled` waits for a query to bring the result.
 const RESULT_WAIT: Duration = Duration::from_secs(30);
@@ -109,8 +109,9 @@ pub struct Watch {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parked {
-    pub callback: Callback,
-    /// When it opens an `unknown_task` conflict, unless it has done so or is not terminal.
+    pub observation: Observation,
+    pub scope: Scope,
+    /// When it opens an `unknown_task` conflict, unless it has, or is not the suggested outcome.
     pub flag_at: Option<Time>,
 }
 
@@ -154,7 +155,7 @@ impl Task {
     pub fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
         let outcome = self.settlement.iter_mut().flat_map(|settlement| settlement.outcome.payloads());
         let metadata = self.holder.iter_mut().flat_map(|holder| &mut holder.metadata);
-        let parked = self.parked.iter_mut().flat_map(|parked| parked.callback.payloads());
+        let parked = self.parked.iter_mut().flat_map(|parked| parked.observation.payloads());
         outcome.chain(metadata).chain(parked).chain(self.conflicts.payloads())
     }
 

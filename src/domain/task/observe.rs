@@ -5,7 +5,8 @@ use crate::domain::conflict::Inquiry;
 use crate::domain::policy::UnknownTask;
 use crate::domain::rules::{Verdict, judge};
 use crate::domain::{
-    Callback, Conflict, ConflictKind, Context, Hasher, Observation, Outcome, Policy, Print, State, Step,
+    Callback, Conflict, ConflictKind, Context, Hasher, Observation, Outcome, Policy, Print, Scope, State,
+    Statement, Step, Stray,
 };
 
 /// How a callback ends.
@@ -41,14 +42,15 @@ impl Task {
         expected.is_some() && expected != owner
     }
 
-    /// The kind that its callbacks are read as. Until it has a client, a registration may name any.
-    pub fn known_kind(&self) -> Option<&str> {
-        self.holder.as_ref().and(self.kind.as_deref())
+    /// What `callback` says to this task, and so how it is answered. Fails with what to keep instead.
+    pub fn statement<'a>(&self, callback: &'a Callback) -> Result<Statement<'a>, &'a Stray> {
+        callback.statement(self.holder.as_ref().and(self.kind.as_deref()))
     }
 
-    /// What `callback` says to this task.
-    pub fn reading<'a>(&self, callback: &'a Callback) -> &'a Observation {
-        callback.read_as(self.known_kind())
+    /// What else it has to hear while it parks, since a registration may name any kind.
+    pub fn alternatives<'a>(&self, callback: &'a Callback, policy: &Policy) -> Vec<Statement<'a>> {
+        let parks = self.holder.is_none() && policy.unknown_task == UnknownTask::Park;
+        callback.alternatives().filter(|_| parks).collect()
     }
 
     /// `None` while the task is not registered.
@@ -56,15 +58,9 @@ impl Task {
         self.holder.is_some().then(|| self.state())
     }
 
-    /// Takes a callback, whose body suggests `kind`. `marked` says that a mark of its identity exists.
-    pub fn hear(
-        &mut self,
-        callback: &Callback,
-        kind: Option<&str>,
-        marked: bool,
-        cx: &mut Context,
-    ) -> Step<Heard> {
-        let event = Observation { at: cx.now, ..self.reading(callback).clone() };
+    /// Takes a callback. `marked` says that a mark of its identity exists.
+    pub fn hear(&mut self, statement: &Statement, marked: bool, cx: &mut Context) -> Step<Heard> {
+        let event = Observation { at: cx.now, ..statement.observation.clone() };
         match (&self.holder, cx.policy.unknown_task) {
             (None, UnknownTask::Ignore) => return Ok(Heard::Taken(self.receipt(Outcome::Ignored, None))),
             (None, UnknownTask::Reject) => return Ok(Heard::UnknownTask),
@@ -73,20 +69,20 @@ impl Task {
         if self.is_foreign(event.owner.as_deref(), cx.policy) {
             return Ok(Heard::NotOwner(self.raise_ownership(&event, cx)));
         }
-        let identity = event.identity();
-        let seen = marked || identity.is_some_and(|identity| self.seen.contains(&identity));
-        // While the kind is open, a repeat can still be news to another kind than the suggested one.
-        if seen && (self.holder.is_some() || !callback.may_settle() || self.parked_rival(callback).is_some())
-        {
+        let identity = statement.identity();
+        if marked || identity.is_some_and(|identity| self.seen.contains(&identity)) {
             return Ok(Heard::Taken(self.receipt(Outcome::Duplicate, None)));
         }
 
-        self.learn_kind(kind, cx);
+        self.learn_kind(statement.kind, cx);
         if let (None, Some(adopter)) = (&self.holder, cx.policy.adopting()) {
             self.adopt(adopter, cx)?;
         }
-        let mut receipt =
-            if self.holder.is_some() { self.observe(event, cx)? } else { self.park(callback.clone(), cx) };
+        let mut receipt = if self.holder.is_some() {
+            self.observe(event, cx)?
+        } else {
+            self.park(event, &statement.scope, cx)
+        };
         // An event that found no room to park is not used up, so a resend after registration counts.
         if self.holder.is_some() || receipt.outcome == Outcome::Parked {
             if self.has_marks() {
@@ -202,39 +198,31 @@ impl Task {
         self.conflicts.raise(ConflictKind::Ownership, owned_content(event), Some(event), cx).id
     }
 
-    /// Where the same owner's equal outcome is held, or its open state.
-    fn parked_rival(&self, callback: &Callback) -> Option<usize> {
-        self.parked.iter().position(|Parked { callback: held, .. }| {
-            held.observation.owner == callback.observation.owner
-                && if callback.may_settle() {
-                    held.contents() == callback.contents()
-                } else {
-                    !held.may_settle()
-                }
-        })
-    }
-
-    /// Holds, for each owner, the furthest open state and each distinct terminal content.
-    fn park(&mut self, mut callback: Callback, cx: &mut Context) -> Receipt {
+    /// Holds, for each scope and owner, the furthest open state and each distinct terminal content.
+    fn park(&mut self, event: Observation, scope: &Scope, cx: &mut Context) -> Receipt {
         self.touch(cx);
-        callback.readings_mut().for_each(|reading| reading.at = cx.now);
-        let (terminal, event) = (callback.may_settle(), &callback.observation);
-        if let Some(position) = self.parked_rival(&callback) {
-            let held = &mut self.parked[position].callback;
-            if terminal || held.observation.state >= event.state {
+        let terminal = event.state.is_terminal();
+        let rival = self.parked.iter().position(|Parked { observation: held, scope: its, .. }| {
+            (its, &held.owner) == (scope, &event.owner)
+                && if terminal { held.content == event.content } else { !held.state.is_terminal() }
+        });
+        if let Some(position) = rival {
+            let held = &mut self.parked[position].observation;
+            if terminal || held.state >= event.state {
                 // Equal content can still differ in having a result, where nothing is compared.
-                for (held, new) in held.readings_mut().zip(callback.readings_mut()).filter(|_| terminal) {
-                    held.result = held.result.take().or(new.result.take());
-                }
+                held.result = held.result.take().or(event.result.filter(|_| terminal));
                 return self.receipt(Outcome::Parked, None);
             }
             self.parked.remove(position);
         }
-        if self.parked.len() >= MAX_PARKED {
-            let overflow = self.conflicts.raise(ConflictKind::Overflow, Print::default(), Some(event), cx).id;
+        if self.parked.iter().filter(|parked| parked.scope == *scope).count() >= MAX_PARKED {
+            let overflow =
+                self.conflicts.raise(ConflictKind::Overflow, Print::default(), Some(&event), cx).id;
             return self.receipt(Outcome::Conflict, Some(overflow));
         }
-        self.parked.push(Parked { callback, flag_at: terminal.then(|| cx.now + cx.policy.park_for) });
+        let flagged = terminal && matches!(scope, Scope::AllBut(_));
+        let flag_at = flagged.then(|| cx.now + cx.policy.park_for);
+        self.parked.push(Parked { observation: event, scope: scope.clone(), flag_at });
         self.receipt(Outcome::Parked, None)
     }
 }

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, Standing, Task};
+use super::observe::owned_content;
+use super::{Holder, Parked, Standing, Task};
 use crate::domain::policy::Adopter;
-use crate::domain::{ConflictKind, Context, Deadline, MAX_ID, Payload, Refusal, Step};
+use crate::domain::{ConflictKind, Context, Deadline, MAX_ID, Payload, Refusal, Scope, Step};
 
 /// What a client says about a task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -135,15 +136,22 @@ impl Task {
     fn unpark(&mut self, cx: &mut Context) -> Step<()> {
         self.touch(cx);
         self.conflicts.close_answered(ConflictKind::UnknownTask, "the task was registered", cx.now);
-        for parked in std::mem::take(&mut self.parked) {
-            let event = self.reading(&parked.callback);
-            if self.is_foreign(event.owner.as_deref(), cx.policy) {
-                self.raise_ownership(event, cx);
-                continue;
+        for Parked { observation: event, scope, .. } in std::mem::take(&mut self.parked) {
+            match scope {
+                _ if !scope.covers(self.kind.as_deref()) => {}
+                Scope::Unreadable(_) => {
+                    _ = self.conflicts.raise(
+                        ConflictKind::Unreadable,
+                        owned_content(&event),
+                        Some(&event),
+                        cx,
+                    )
+                }
+                _ if self.is_foreign(event.owner.as_deref(), cx.policy) => {
+                    _ = self.raise_ownership(&event, cx)
+                }
+                _ => _ = self.observe(event, cx)?,
             }
-            // It was seen as the kind that its body suggests, and a resend is read as the task's.
-            self.seen.extend(event.identity().filter(|_| *event != parked.callback.observation));
-            self.observe(event.clone(), cx)?;
         }
         Ok(())
     }

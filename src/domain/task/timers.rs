@@ -23,7 +23,7 @@ impl Task {
         let due = |time: Option<Time>| time.is_some_and(|time| time <= now);
         for parked in self.parked.iter_mut().filter(|parked| due(parked.flag_at)) {
             parked.flag_at = None;
-            let event = &parked.callback.observation;
+            let event = &parked.observation;
             self.conflicts.raise(ConflictKind::UnknownTask, owned_content(event), Some(event), cx);
         }
         if due(self.watch.deadline) {

@@ -217,7 +217,12 @@ fn summary(conflict: &Conflict, confirmed: Option<&Observation>, about: About) -
             "The provider names a task for a request that has another, was rejected, or cannot take this one."
                 .into()
         }
-        (ConflictKind::Overflow | ConflictKind::Unreadable, _) => format!(
+        (ConflictKind::Unreadable, _) => {
+            format!(
+                "An early callback says {is} to another kind of task, but this task's kind cannot read it."
+            )
+        }
+        (ConflictKind::Overflow, _) => format!(
             "The cap of {MAX_OPEN} open conflicts or {MAX_PARKED} parked events was reached; further ones are counted here."
         ),
     }

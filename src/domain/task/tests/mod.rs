@@ -10,7 +10,7 @@ use crate::domain::conflict::{MAX_EVIDENCE, MAX_OPEN};
 use crate::domain::fixtures::*;
 use crate::domain::json::Pointer;
 use crate::domain::policy::{Adopter, Moves, UnknownTask};
-use crate::domain::{Named, Policy, Refusal};
+use crate::domain::{Callback, Named, Policy, Refusal};
 
 fn allowing(moves: &[(State, State)]) -> Policy {
     let mut policy = Policy::default();
@@ -40,7 +40,18 @@ impl Bench<Task> {
     fn hear_from(&mut self, owner: Option<&str>, event_id: &str, text: &str) -> Heard {
         let (event_id, owner) = (Some(event_id.into()), owner.map(String::from));
         let event = Observation { event_id, owner, ..observation(Via::Callback, text, &self.policy) };
-        self.step(|task, cx| task.hear(&event.into(), None, false, cx)).unwrap()
+        self.take(&callback(None, event))
+    }
+
+    /// As the engine does it.
+    fn take(&mut self, callback: &Callback) -> Heard {
+        self.with(|task, cx| {
+            let (statement, others) =
+                (task.statement(callback).unwrap(), task.alternatives(callback, cx.policy));
+            let heard = task.hear(&statement, false, cx).unwrap();
+            others.iter().for_each(|other| _ = task.hear(other, false, cx).unwrap());
+            heard
+        })
     }
 
     fn receipt(&mut self, event_id: &str, text: &str) -> Receipt {
@@ -94,12 +105,8 @@ fn row_2_parking_holds_the_furthest_open_state_and_each_terminal_content() {
         let receipt = task.receipt(id, text);
         assert_eq!((receipt.outcome.name(), receipt.state), ("parked", None));
     }
-    let held: Vec<_> = task
-        .record
-        .parked
-        .iter()
-        .map(|parked| parked.callback.observation.event_id.as_deref().unwrap())
-        .collect();
+    let held: Vec<_> =
+        task.record.parked.iter().map(|parked| parked.observation.event_id.as_deref().unwrap()).collect();
     assert_eq!(held, ["2", "4", "6"]);
     assert_eq!(task.register(shop()), Ok(true));
     assert_eq!(

@@ -1,5 +1,12 @@
+use proptest::array::uniform3;
+use proptest::collection::vec;
+use proptest::prelude::any;
+use proptest::sample::select;
+
 use super::*;
 use crate::domain::{Choice, Json, MAX_ID};
+
+const KINDS: [&str; 3] = ["a", "b", "c"];
 
 fn adopter() -> Adopter {
     Adopter { client: "shop".into(), owner: None }
@@ -54,30 +61,34 @@ fn a_flagged_outcome_is_applied_by_a_registration_or_an_adoption() {
     }
 }
 
-#[test]
-fn a_callback_says_to_a_task_what_its_kind_reads_even_if_it_was_parked() {
-    let reading = |text| Observation {
-        event_id: Some("1".into()),
-        ..observation(Via::Callback, text, &Policy::default())
-    };
-    let mut callback = Callback::from(reading("succeeded 1"));
-    callback.add("payout", reading("failed 2"));
-    let hear = |task: &mut Bench<Task>| match task
-        .step(|task, cx| task.hear(&callback, Some("export"), false, cx))
-    {
-        Ok(Heard::Taken(receipt)) => receipt.outcome.name(),
-        refused => panic!("{refused:?}"),
-    };
-    for (kind, result) in [("export", "1"), ("payout", "2")] {
-        for early in [false, true] {
+proptest::proptest! {
+    #![proptest_config(seeded(500))]
+
+    /// Each kind finds its own state, result and owner in each body.
+    #[test]
+    fn parking_gives_each_kind_what_it_would_have_had_if_registered_first(
+        bodies in vec((0..3_u8, uniform3((0..5_usize, any::<bool>()))), 1..12),
+        kind in select(KINDS.to_vec()),
+    ) {
+        let callbacks: Vec<_> = bodies.iter().map(|(id, readings)| {
+            let mut read = KINDS.iter().zip(readings).map(|(kind, (text, ours))| {
+                let text = ["pending", "running", "succeeded 1", "succeeded 2", "failed"][*text];
+                let (event_id, owner) = (Some(id.to_string()), ours.then(|| "ours".into()));
+                let said = Observation { event_id, owner, ..observation(Via::Callback, text, &Policy::default()) };
+                callback(Some(kind), said).suggested
+            });
+            Callback { suggested: read.next().unwrap(), others: read.collect() }
+        }).collect();
+        let terms = Registration { kind: Some(kind.into()), owner: Some("ours".into()), ..shop() };
+        let [first, last] = [0, callbacks.len()].map(|early| {
             let mut task = unregistered(Policy::default());
-            if early {
-                assert_eq!((hear(&mut task), task.record.payloads().count()), ("parked", 2));
-            }
-            task.register(Registration { kind: Some(kind.into()), ..shop() }).unwrap();
-            assert_eq!(hear(&mut task), if early { "duplicate" } else { "applied" });
-            assert_eq!((task.result(), task.record.kind.as_deref()), (result, Some(kind)));
-        }
+            callbacks[..early].iter().for_each(|callback| _ = task.take(callback));
+            task.register(terms.clone()).unwrap();
+            callbacks[early..].iter().for_each(|callback| _ = task.take(callback));
+            let mismatches = task.record.conflicts.open().filter(|conflict| conflict.kind.is_mismatch()).count();
+            (task.record.state(), task.record.outcome().map(|outcome| outcome.content), mismatches, task.told)
+        });
+        assert_eq!(first, last);
     }
 }
 

@@ -87,10 +87,7 @@ fn a_kind_that_comes_with_a_callback_brings_its_deadline() {
     for (given, expected) in [(None, None), (Some(Deadline::After(SECOND)), Some(Time::from_millis(1000)))] {
         let mut task = unregistered(policy.clone());
         task.register(Registration { deadline: given, ..shop() }).unwrap();
-        task.step(|task, cx| {
-            task.hear(&observation(Via::Callback, "running", cx.policy).into(), Some("slow"), false, cx)
-        })
-        .unwrap();
+        task.take(&callback(Some("slow"), observation(Via::Callback, "running", &policy)));
         assert_eq!((task.record.kind.as_deref(), task.record.timer()), (Some("slow"), expected));
     }
 }
