@@ -102,7 +102,6 @@ fn hear(tx: &mut Tx, key: Key, source: &str, event: &Event, about: &TaskEvent) -
         Heard::NotOwner(conflict) => return Ok(Reception::NotOwner(ids::conflict(key, conflict))),
         Heard::UnknownTask => return Ok(Reception::UnknownTask),
     };
-
     if outcome != Outcome::Duplicate {
         outcome = outcome.or(forward(tx, source, event)?);
     }
