@@ -8,7 +8,6 @@ use toml::de::DeTable;
 
 use super::table::{Result, Table, Value, suggest};
 use super::{Client, keys, load, provider};
-
 use crate::domain::policy::{Adopter, Moves, Rules, UnknownTask};
 use crate::domain::{Named, Policy, State};
 use crate::source::presets::PRESETS;

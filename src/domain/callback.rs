@@ -48,16 +48,13 @@ impl Callback {
     }
 
     pub fn request_id(&self) -> Option<&str> {
-        self.interpretations().find_map(|read| read.request_id.as_deref())
+        once(&self.suggested).chain(&self.others).find_map(|read| read.request_id.as_deref())
     }
 
     /// What is kept of it, if no kind can read it.
     pub fn unread(&self) -> Option<&Stray> {
-        self.statement(None).err().filter(|_| self.interpretations().all(|read| read.said.is_err()))
-    }
-
-    fn interpretations(&self) -> impl Iterator<Item = &Interpretation> {
-        once(&self.suggested).chain(&self.others)
+        let stray = self.suggested.said.as_ref().err()?;
+        self.others.iter().all(|other| other.said.is_err()).then_some(stray)
     }
 
     /// What it says to a task of `kind`.

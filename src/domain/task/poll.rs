@@ -154,15 +154,15 @@ impl Task {
     fn let_provider_decide(&mut self, id: Print, answer: &Observation, cx: &mut Context) -> Step<()> {
         let conflict = self.conflicts.get(id)?;
         let (Some(confirmed), Some(incoming)) = (self.outcome(), &conflict.incoming) else { return Ok(()) };
-        let backs = |side| agree(side, answer, self.rules(cx), cx.shelf);
-        if !conflict.is_open()
-            || conflict.revision != self.revision()
-            || backs(confirmed)? == backs(incoming)?
-            || (confirmed.via == Via::Operator && backs(incoming)?)
-        {
+        if !conflict.is_open() || conflict.revision != self.revision() {
             return Ok(());
         }
-        let (why, winner) = if backs(confirmed)? {
+        let backs = |side| agree(side, answer, self.rules(cx), cx.shelf);
+        let (backs_confirmed, backs_incoming) = (backs(confirmed)?, backs(incoming)?);
+        if backs_confirmed == backs_incoming || (backs_incoming && confirmed.via == Via::Operator) {
+            return Ok(());
+        }
+        let (why, winner) = if backs_confirmed {
             ("the provider's answer agrees with the confirmed outcome", None)
         } else {
             let Observation { via, at, .. } = *answer;

@@ -137,20 +137,15 @@ impl Task {
         self.touch(cx);
         self.conflicts.close_answered(ConflictKind::UnknownTask, "the task was registered", cx.now);
         for Parked { observation: event, scope, .. } in std::mem::take(&mut self.parked) {
-            match scope {
-                _ if !scope.covers(self.kind.as_deref()) => {}
-                Scope::Unreadable(_) => {
-                    _ = self.conflicts.raise(
-                        ConflictKind::Unreadable,
-                        owned_content(&event),
-                        Some(&event),
-                        cx,
-                    )
-                }
-                _ if self.is_foreign(event.owner.as_deref(), cx.policy) => {
-                    _ = self.raise_ownership(&event, cx)
-                }
-                _ => _ = self.observe(event, cx)?,
+            if !scope.covers(self.kind.as_deref()) {
+                continue;
+            }
+            if matches!(scope, Scope::Unreadable(_)) {
+                self.conflicts.raise(ConflictKind::Unreadable, owned_content(&event), Some(&event), cx);
+            } else if self.is_foreign(event.owner.as_deref(), cx.policy) {
+                self.raise_ownership(&event, cx);
+            } else {
+                self.observe(event, cx)?;
             }
         }
         Ok(())
