@@ -12,16 +12,17 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::env::Env;
 use crate::http::server::{Port, Server};
-use crate::http::{self, Shared};
+use crate::http::{self, HttpState};
+use crate::service::Services;
+use crate::store::{self, StoreError};
+use crate::workers;
+
 #[cfg(feature = "otlp")]
 use crate::otlp::from_env as span_exporter;
-use crate::service::Service;
-use crate::store::{Store, StoreError};
-use crate::workers;
 
 /// A receiver on one store. Cloning it gives another handle to the same one.
 #[derive(Clone)]
-pub struct Settlehook(Shared);
+pub struct Settlehook(HttpState);
 
 /// Why a [`Settlehook`] cannot start, go on or be reloaded. The message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +37,7 @@ impl From<StoreError> for Error {
 
 impl fmt::Debug for Settlehook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Settlehook").field(&self.0.config()).finish()
+        f.debug_tuple("Settlehook").field(&self.0.config.get()).finish()
     }
 }
 
@@ -48,14 +49,14 @@ impl Settlehook {
     pub async fn open(config: Config) -> Result<Self, Error> {
         // After a crash the embedded store checks its whole file, which takes a while.
         let settings = config.store.clone();
-        let opened = tokio::task::spawn_blocking(move || Store::open(&settings)).await;
+        let opened = tokio::task::spawn_blocking(move || store::open(&settings)).await;
         let store = opened.map_err(|_| StoreError::Corrupt("it cannot be opened".into()))??;
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let mut env = Env::real(store);
         // Platforms set these variables for every process, so one that does not fit must not stop the start.
         env.spans =
             span_exporter().inspect_err(|why| tracing::warn!("no spans are exported: {why}")).ok().flatten();
-        Ok(Self(Shared::new(Arc::new(Service::start(env, config)))))
+        Ok(Self(HttpState::new(Arc::new(Services::start(env, config)))))
     }
 
     /// `POST /hooks/{source}`: the only route that providers need to reach.
@@ -81,11 +82,11 @@ impl Settlehook {
     ///
     /// Call it once. It fails early if the store is misconfigured, such as a Redis that may evict keys.
     pub async fn run_workers(&self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let stop = &self.0.draining;
+        let stop = &self.0.readiness.draining;
         if stop.is_cancelled() {
             return Err(Error("the workers have already run and stopped; open the store again".into()));
         }
-        let mut running = std::pin::pin!(workers::run(self.0.service.clone()));
+        let mut running = std::pin::pin!(workers::run(self.0.services.clone()));
         let _stop_if_dropped = stop.clone().drop_guard();
         tokio::select! {
             ended = &mut running => return Ok(ended?),
@@ -102,13 +103,13 @@ impl Settlehook {
     ///
     /// A config that names another store is refused, and the old one stays.
     pub fn reload(&self, config: Config) -> Result<(), Error> {
-        let has_other_store = config.store != self.0.config().store;
+        let has_other_store = config.store != self.0.config.get().store;
         self.0.metrics.set_reload_failed(has_other_store);
         if has_other_store {
             return Err(Error("`[store]` can change only with a restart".into()));
         }
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        self.0.reload(config);
+        self.0.config.reload(config);
         Ok(())
     }
 
@@ -118,7 +119,7 @@ impl Settlehook {
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {
-        self.0.config()
+        self.0.config.get()
     }
 
     /// Makes `/readyz` fail, while everything else goes on. It says whether that was so already.

@@ -2,8 +2,9 @@
 //!
 //! The use cases and the workers reach these only through [`Env`], so a test can replace all of them.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rand::RngExt;
 use rand::distr::{Distribution, StandardUniform};
 use rand::rngs::StdRng;
@@ -18,7 +19,7 @@ use crate::telemetry::{Span, SpanExporter, SpanName};
 const LARGE_WORK_BYTES: usize = 64 << 10;
 
 pub struct Env {
-    pub store: Store,
+    pub store: Box<dyn Store>,
     pub transport: Box<dyn Transport>,
     pub spans: Option<Arc<dyn SpanExporter>>,
     /// This is a cryptographic generator, because receipts are signed with keys drawn from it.
@@ -30,14 +31,14 @@ pub struct Env {
 
 impl Env {
     /// The real world around `store`.
-    pub fn real(store: Store) -> Self {
+    pub fn real(store: Box<dyn Store>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let large_work = Some(Semaphore::new((cores - 1).max(1)));
         Self { large_work, ..Self::new(store, Box::new(HttpClient::default()), rand::make_rng()) }
     }
 
     /// A world that uses no thread of its own.
-    pub fn new(store: Store, transport: Box<dyn Transport>, random: StdRng) -> Self {
+    pub fn new(store: Box<dyn Store>, transport: Box<dyn Transport>, random: StdRng) -> Self {
         Self { store, transport, spans: None, random: random.into(), large_work: None }
     }
 
@@ -56,7 +57,7 @@ impl Env {
     where
         StandardUniform: Distribution<T>,
     {
-        self.random.lock().unwrap_or_else(PoisonError::into_inner).random()
+        self.random.lock().random()
     }
 
     /// This gives `None` unless spans are exported.

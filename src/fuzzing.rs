@@ -77,7 +77,8 @@ fn signature(input: &[u8]) {
         };
         let holds_secret = source.redaction.mask_tokens(input).is_some();
         assert!(
-            holds_secret || source.receive(&request, Some(&keys), Time::default(), Duration::MAX).is_err()
+            holds_secret
+                || source.verify_and_parse(&request, Some(&keys), Time::default(), Duration::MAX).is_err()
         );
     }
 }
@@ -92,7 +93,8 @@ fn signed(input: &[u8]) {
         let imitation =
             Imitation { source, private_key, event_id: "id", now: Time::default(), random: [7; 16] };
         if let Ok(request) = imitation.request(input.to_vec().into()) {
-            let refusal = source.receive(&request, Some(&keys), Time::default(), Duration::MAX).err();
+            let refusal =
+                source.verify_and_parse(&request, Some(&keys), Time::default(), Duration::MAX).err();
             let signs_bytes = source.schemes[0].signed.covers_body();
             assert!(!signs_bytes || refusal != Some(ReceiveError::Wrong), "{}", source.name);
         }

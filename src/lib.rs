@@ -59,6 +59,10 @@ mod otlp;
 mod outbound;
 mod provider;
 mod schema;
+#[cfg(test)]
+#[allow(unused, reason = "shared with the integration tests, which use the rest")]
+#[path = "../tests/it/support/servers.rs"]
+mod servers;
 mod service;
 #[cfg(test)]
 mod simulation;

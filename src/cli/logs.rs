@@ -1,10 +1,11 @@
 //! Logs on stderr, written in batches by a thread of their own, so that a slow reader stalls nothing.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -80,8 +81,7 @@ impl Drop for Logs {
 impl Buffer {
     fn flush(&self) {
         let _in_order = self.writing.lock();
-        let (bytes, dropped) =
-            std::mem::take(&mut *self.unwritten.lock().unwrap_or_else(PoisonError::into_inner));
+        let (bytes, dropped) = std::mem::take(&mut *self.unwritten.lock());
         _ = io::stderr().write_all(&bytes);
         if dropped > 0 {
             tracing::warn!(dropped, "log lines were dropped, because stderr was not being read");
@@ -91,7 +91,7 @@ impl Buffer {
 
 impl Write for &Sink {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let (bytes, dropped) = &mut *self.buffer.unwritten.lock().unwrap_or_else(PoisonError::into_inner);
+        let (bytes, dropped) = &mut *self.buffer.unwritten.lock();
         if bytes.is_empty() {
             self.writer.unpark();
         }

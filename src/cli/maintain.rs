@@ -58,7 +58,7 @@ pub async fn check(origin: &ConfigOrigin, args: CheckArgs) -> CliResult {
     if let (Settings::Embedded(folder), false) = (&config.store, args.deep) {
         // A running server has the store to itself, and its summary shows the same.
         if store::is_free(folder) {
-            report_unserved(&open_existing(&config.store)?, &config).await?;
+            report_unserved(&*open_existing(&config.store)?, &config).await?;
         }
         return Ok(());
     }
@@ -86,9 +86,9 @@ pub async fn check(origin: &ConfigOrigin, args: CheckArgs) -> CliResult {
             found.kind, found.detail
         )),
     }
-    report_unserved(&store, &config).await?;
+    report_unserved(&*store, &config).await?;
     if args.deep {
-        let report = maintenance::check(&store).await?;
+        let report = maintenance::check(&*store).await?;
         faults.extend(report.faults());
         faults.iter().for_each(|fault| note(format!("  {}", plain(fault))));
         if !faults.is_empty() {
@@ -102,7 +102,7 @@ pub async fn check(origin: &ConfigOrigin, args: CheckArgs) -> CliResult {
     Ok(())
 }
 
-async fn report_unserved(store: &Store, config: &Config) -> CliResult {
+async fn report_unserved(store: &dyn Store, config: &Config) -> CliResult {
     let unserved = maintenance::unserved(&maintenance::queue_counts(store, config, false).await?, config);
     for (sort, counts) in unserved.by_sort() {
         counts.iter().for_each(|(name, count)| {
@@ -148,7 +148,7 @@ pub async fn export(config: &ConfigOrigin, ExportArgs { file }: ExportArgs) -> C
     let store = open_existing(&config.store()?)?;
     let bar = progress("records exported");
     let exported = if file.as_os_str() == "-" {
-        maintenance::export(&store, BufWriter::new(io::stdout().lock()), || bar.inc(1)).await?
+        maintenance::export(&*store, BufWriter::new(io::stdout().lock()), || bar.inc(1)).await?
     } else {
         // The file appears whole or not at all, and only its owner can read it.
         let cannot = |error: io::Error| Failure::Refused(format!("cannot write {}: {error}", file.display()));
@@ -157,7 +157,7 @@ pub async fn export(config: &ConfigOrigin, ExportArgs { file }: ExportArgs) -> C
         }
         let draft =
             tempfile::NamedTempFile::new_in(file.parent().unwrap_or(Path::new("."))).map_err(cannot)?;
-        let exported = maintenance::export(&store, BufWriter::new(draft.as_file()), || bar.inc(1)).await?;
+        let exported = maintenance::export(&*store, BufWriter::new(draft.as_file()), || bar.inc(1)).await?;
         draft.as_file().sync_all().map_err(cannot)?;
         draft.persist_noclobber(&file).map_err(|failed| cannot(failed.error))?;
         exported
@@ -185,7 +185,7 @@ pub async fn import(config: &ConfigOrigin, ImportArgs { file }: ImportArgs) -> C
             .and_then(|opened| if file.is_file() { Ok(opened) } else { spool(Box::new(opened)) }),
     };
     let input = input.map_err(|error| Failure::Usage(format!("cannot read {}: {error}", file.display())))?;
-    let env = Env::real(Store::open(&settings)?);
+    let env = Env::real(store::open(&settings)?);
     let bar = progress("records imported");
     let count = maintenance::import(&env, BufReader::new(input), || bar.inc(1)).await?;
     drop(bar);
@@ -194,11 +194,11 @@ pub async fn import(config: &ConfigOrigin, ImportArgs { file }: ImportArgs) -> C
 }
 
 /// A mistyped path must not pass for an empty store.
-fn open_existing(settings: &Settings) -> CliResult<Store> {
+fn open_existing(settings: &Settings) -> CliResult<Box<dyn Store>> {
     match settings {
         Settings::Embedded(folder) if !store::exists(folder) => {
             Err(Failure::Refused(format!("there is no embedded store in {}", folder.display())))
         }
-        _ => Ok(Store::open(settings)?),
+        _ => Ok(store::open(settings)?),
     }
 }

@@ -66,7 +66,9 @@ pub async fn run(origin: &ConfigOrigin, args: Args) -> CliResult {
     };
 
     let mut keys = None;
-    if let Err(ReceiveError::NeedsKeys(url)) = source.receive(&request, None, system_time(), Duration::MAX) {
+    if let Err(ReceiveError::NeedsKeys(url)) =
+        source.verify_and_parse(&request, None, system_time(), Duration::MAX)
+    {
         let unavailable = |why| {
             Failure::Unavailable(format!(
                 "it failed at finding the key: {} gave none, since {why}",
@@ -77,7 +79,7 @@ pub async fn run(origin: &ConfigOrigin, args: Args) -> CliResult {
         http.use_proxy(&config.proxy);
         keys = Some(fetch_keys(&http, &url).await.map_err(unavailable)?);
     }
-    let receive = |tolerance| source.receive(&request, keys.as_deref(), system_time(), tolerance);
+    let receive = |tolerance| source.verify_and_parse(&request, keys.as_deref(), system_time(), tolerance);
     let suspect =
         Suspect { config: &config, source, request: &request, fetched_keys: keys.as_deref(), called };
     let explain = |error: ReceiveError| {

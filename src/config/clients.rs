@@ -8,9 +8,10 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::calls::{DEFAULT_TIMEOUT, concurrency, per_second, retry};
 use super::keys;
-use super::model::{Client, Notify, Pull, Subscription, Token, TokenDigest};
+use super::model::{Client, Notify, Subscription, Token, TokenDigest};
 use super::table::{Result, Table, Value, suggest};
 use crate::domain::Retry;
+use crate::domain::notification::Pull;
 use crate::provider::signature::{KeyForm, SigningKey};
 use crate::provider::{NotifyEndpoint, UrlTemplate};
 

@@ -22,7 +22,7 @@ mod warnings;
 pub use error::ConfigError;
 pub(crate) use inputs::Inputs;
 pub use model::Config;
-pub(crate) use model::{Client, Notify, Pull, Role, Token, TokenDigest};
+pub(crate) use model::{Client, Notify, Role, Token, TokenDigest};
 pub(crate) use origin::{CONFIG_VARIABLE, ConfigOrigin};
 pub(crate) use server::ServerSettings;
 

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-
 use std::sync::Arc;
-use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
 use super::server::ServerSettings;
+use crate::domain::notification::Pull;
 use crate::domain::policy::{ClientGrant, Recipients};
 use crate::domain::{ClientName, Policy, Recipient, Refusal, Retry, SourceName, named, sha256};
 use crate::outbound::Proxy;
@@ -42,7 +41,7 @@ named! {
     }
 }
 
-pub(crate) struct Client {
+pub struct Client {
     pub name: ClientName,
     pub tokens: Vec<Token>,
     /// The sources on which it may own tasks.
@@ -68,13 +67,6 @@ pub(crate) struct Notify {
     pub rate: Option<f64>,
 }
 
-/// How a client pulls its notifications.
-#[derive(Clone, Copy)]
-pub(crate) struct Pull {
-    pub lease: Duration,
-    pub retry: Retry,
-}
-
 pub(crate) struct Token {
     secret: SecretString,
     pub(super) digest: TokenDigest,
@@ -83,10 +75,6 @@ pub(crate) struct Token {
 /// Tokens are compared by digest, so that the time a comparison takes says nothing about them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct TokenDigest([u8; 32]);
-
-impl Pull {
-    pub const MAX_LEASE: Duration = Duration::from_secs(3600);
-}
 
 impl TokenDigest {
     pub fn of(token: &str) -> Self {

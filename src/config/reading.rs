@@ -13,8 +13,8 @@ use super::table::{Result, Table, Value};
 use crate::json::{Pointer, Redaction, WILDCARD};
 use crate::provider::signature::{KeyForm, Location, SchemeKind, SigningKey};
 use crate::provider::{
-    Answer, BodyDecoder, BodyFormat, FixedAnswer, Handshake, QueryHandshake, TOKEN_FORM, Unwrap, WithoutTask,
-    Wrapping, is_credential,
+    BodyDecoder, BodyFormat, FixedAnswer, Handshake, IngressResponse, QueryHandshake, TOKEN_FORM, Unwrap,
+    WithoutTask, Wrapping, is_credential,
 };
 
 pub fn methods(source: &Table) -> Result<Vec<Method>> {
@@ -174,7 +174,7 @@ pub fn answer(source: &Table) -> Result<Option<FixedAnswer>> {
     }
     let content_type =
         |value: &Value| value.parsed(|text| HeaderValue::from_str(text).or(Err("must be one line of text")));
-    let answer = Answer {
+    let answer = IngressResponse {
         body: table.required("body")?.text()?.into(),
         content_type: table.or("content_type", HeaderValue::from_static("text/plain"), content_type)?,
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::catch_up::{RunState, Tally};
 use super::conflict::ConflictKind;
 use super::decision::Action;
-use super::journal::CallbackOutcome;
+use super::observation::Outcome;
 use super::refusal::Refusal;
 use super::time::Time;
 
@@ -112,16 +112,15 @@ impl BulkRules {
     }
 
     /// Refuses a replay that would change a task's outcome a second time. `planned` is what its dry run gave.
-    pub fn check_replay(
-        &mut self,
-        source: &str,
-        task_id: &str,
-        planned: CallbackOutcome,
-    ) -> Result<(), Refusal> {
-        let changes = matches!(planned, CallbackOutcome::Applied | CallbackOutcome::Superseded);
+    pub fn check_replay(&mut self, source: &str, task_id: &str, planned: Outcome) -> Result<(), Refusal> {
+        let changes = matches!(planned, Outcome::Applied | Outcome::Superseded);
         // A dry run binds no request, so a callback that it parks may really settle its task.
-        let may_change = changes || planned == CallbackOutcome::Parked;
-        if may_change && !self.changed.insert((source.into(), task_id.into())) && changes {
+        let may_change = changes || planned == Outcome::Parked;
+        if !may_change {
+            return Ok(());
+        }
+        let is_first = self.changed.insert((source.into(), task_id.into()));
+        if changes && !is_first {
             return Err(Refusal::invalid(
                 "it would change its task's outcome a second time; replay it afterwards",
             ));

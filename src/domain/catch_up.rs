@@ -182,7 +182,7 @@ impl CatchUp {
             is_dry: request.is_dry,
             by: request.by.clone(),
             started_at: now,
-            // The run that gives way may still have a page in hand.
+            // The run that gives way may still be reading a page.
             due: self.due().unwrap_or(now),
             ..Run::default()
         });
@@ -262,6 +262,12 @@ impl CatchUp {
                 .covered_until
                 .map(|covered| if closes_gap(&covered) { covered.max(run.until) } else { covered });
         }
+    }
+
+    /// Keeps the state for `remember` after its last run began, and at least as long as a run could go back.
+    pub fn renew_expiry(&mut self, remember: Duration, retention: Duration, now: Time) {
+        let last_start = self.run.as_ref().map_or(now, |run| run.started_at);
+        self.expires_at = last_start + remember.max(retention + Duration::from_secs(86_400));
     }
 
     fn running(&self) -> Option<&Run> {

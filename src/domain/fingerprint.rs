@@ -1,6 +1,6 @@
 //! Stable hashes. They are stored and handed out, so their inputs must never change.
 
-use ring::digest::{Context, SHA256, digest};
+use sha2::{Digest, Sha256};
 
 use crate::json::{Nulls, Value, write_canonical};
 
@@ -16,18 +16,11 @@ impl Fingerprint {
 }
 
 /// SHA-256 over a sequence of parts. Each part carries its length, so no two sequences give the same input.
-#[derive(Clone)]
-pub struct Hasher(Context);
+#[derive(Clone, Default)]
+pub struct Hasher(Sha256);
 
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {
-    let hash = digest(&SHA256, bytes);
-    std::array::from_fn(|i| hash.as_ref()[i])
-}
-
-impl Default for Hasher {
-    fn default() -> Self {
-        Self(Context::new(&SHA256))
-    }
+    Sha256::digest(bytes).into()
 }
 
 impl Hasher {
@@ -58,12 +51,12 @@ impl Hasher {
 
     /// The first `N` bytes of the hash, of which there are 32.
     pub fn finish<const N: usize>(self) -> [u8; N] {
-        let hash = self.0.finish();
-        std::array::from_fn(|i| hash.as_ref()[i])
+        let hash = self.0.finalize();
+        std::array::from_fn(|i| hash[i])
     }
 
     fn push(&mut self, part: &[u8]) {
-        self.0.update(&(part.len() as u64).to_be_bytes());
+        self.0.update((part.len() as u64).to_be_bytes());
         self.0.update(part);
     }
 }

@@ -3,7 +3,8 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 use super::fingerprint::Fingerprint;
 
@@ -14,7 +15,13 @@ macro_rules! text_ids {
     ($($(#[$doc:meta])* $name:ident,)+) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(Arc<str>);
+        pub struct $name(SmolStr);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
 
         impl Deref for $name {
             type Target = str;
@@ -36,17 +43,7 @@ macro_rules! text_ids {
             }
         }
 
-        impl From<Arc<str>> for $name {
-            fn from(text: Arc<str>) -> Self {
-                Self(text)
-            }
-        }
 
-        impl From<&$name> for Arc<str> {
-            fn from(id: &$name) -> Self {
-                id.0.clone()
-            }
-        }
 
         impl From<String> for $name {
             fn from(text: String) -> Self {

@@ -38,7 +38,7 @@ pub struct CallbackEntry {
     pub event_id: Option<EventId>,
     pub event_type: Option<String>,
     pub owner: Option<String>,
-    pub outcome: CallbackOutcome,
+    pub outcome: Outcome,
     /// Why it was ignored or unreadable.
     pub reason: Option<String>,
     pub conflict: Option<ConflictId>,
@@ -50,28 +50,6 @@ pub struct CallbackEntry {
     /// Whether it was run again and is now stored in another record. Lists show only that one.
     pub has_moved: bool,
     pub expires_at: Time,
-}
-
-named! {
-    /// What became of a stored callback.
-    pub enum CallbackOutcome {
-        Duplicate = "duplicate",
-        Parked = "parked",
-        Progress = "progress",
-        Applied = "applied",
-        Stale = "stale",
-        AlreadySettled = "already_settled",
-        Conflict = "conflict",
-        Superseded = "superseded",
-        Forwarded = "forwarded",
-        Ignored = "ignored",
-        Unreadable = "unreadable",
-        NotOwner = "not_owner",
-        UnknownTask = "unknown_task",
-        Queried = "queried",
-        /// It was run again, and its items are now stored one by one.
-        Batch = "batch",
-    }
 }
 
 /// Which entries are dropped first at a cap, from the least important to the most.
@@ -105,25 +83,7 @@ named! {
 impl CallbackEntry {
     /// Whether it decided nothing because the config did not want it or could not read it.
     pub fn can_be_rerun(&self) -> bool {
-        matches!(self.outcome, CallbackOutcome::Ignored | CallbackOutcome::Unreadable) && !self.has_moved
-    }
-}
-
-impl From<Outcome> for CallbackOutcome {
-    fn from(outcome: Outcome) -> Self {
-        match outcome {
-            Outcome::Duplicate => Self::Duplicate,
-            Outcome::Parked => Self::Parked,
-            Outcome::Progress => Self::Progress,
-            Outcome::Applied => Self::Applied,
-            Outcome::Stale => Self::Stale,
-            Outcome::AlreadySettled => Self::AlreadySettled,
-            Outcome::Conflict => Self::Conflict,
-            Outcome::Superseded => Self::Superseded,
-            Outcome::Forwarded => Self::Forwarded,
-            Outcome::Ignored => Self::Ignored,
-            Outcome::Queried => Self::Queried,
-        }
+        matches!(self.outcome, Outcome::Ignored | Outcome::Unreadable) && !self.has_moved
     }
 }
 
@@ -155,11 +115,11 @@ impl Journal {
         self.callbacks.iter().find(|entry| entry.id == id)
     }
 
-    /// Notes what came of running a callback again, where that took it to another record or changed nothing.
-    pub fn record_rerun(&mut self, id: CallbackId, outcome: CallbackOutcome) {
+    /// Stores the outcome of a rerun that took the callback to another record, or changed nothing.
+    pub(super) fn set_rerun_outcome(&mut self, id: CallbackId, outcome: Outcome) {
         if let Some(entry) = self.callbacks.iter_mut().find(|entry| entry.id == id && entry.can_be_rerun()) {
             entry.outcome = outcome;
-            entry.has_moved = !matches!(outcome, CallbackOutcome::Duplicate | CallbackOutcome::Ignored);
+            entry.has_moved = !matches!(outcome, Outcome::Duplicate | Outcome::Ignored);
             entry.unpublished = None;
         }
     }
@@ -173,7 +133,7 @@ impl Journal {
         self.notifications().find(|(_, notification)| notification.id == id)
     }
 
-    pub fn notification_mut(&mut self, id: NotificationId) -> Option<&mut Notification> {
+    pub(super) fn notification_mut(&mut self, id: NotificationId) -> Option<&mut Notification> {
         self.messages.iter_mut().flat_map(|message| &mut message.notifications).find(|one| one.id == id)
     }
 

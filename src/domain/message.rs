@@ -39,7 +39,7 @@ named! {
     }
 }
 
-/// Something that a decision did, and that recipients have to be told of in the same commit.
+/// Something that a mutation did, and that recipients have to be told of in the same commit.
 #[derive(Clone, Debug)]
 pub struct DomainEvent {
     pub topic: Topic,

@@ -1,8 +1,10 @@
 //! Every business decision, as pure functions: no I/O, no clock, no randomness and no serialisation.
 //!
-//! A [`Record`] is the unit that is loaded, decided on and saved. It has a subject, such as a [`Task`] or a
+//! A [`Record`] is the unit that is loaded, changed and saved. It has a subject, such as a [`Task`] or a
 //! [`Request`], and a [`Journal`] of the callbacks and notifications about it. Each use case has one entry
 //! point on the record, which takes a [`Context`]. [`rules`] is the table that judges what a provider reports.
+//!
+//! What instances share besides records, such as pauses and rate limits, is in [`shared`].
 
 pub mod breaker;
 pub mod bulk;
@@ -28,6 +30,7 @@ pub mod registration;
 pub mod request;
 mod retry;
 pub mod rules;
+pub mod shared;
 pub mod snapshot;
 pub mod task;
 #[cfg(test)]
@@ -38,7 +41,7 @@ mod unreadable;
 
 pub use callback::{About, Arrival, BodyForm, Callback, Hint, Origin, Reading, RequestToken, TaskReport};
 pub use conflict::{Conflict, ConflictKind, Conflicts};
-pub use context::{Context, Lookup};
+pub use context::{Context, Fact, Lookup};
 pub use decision::{Action, Choice, Decision, Resolution, ResolveCommand};
 pub use fingerprint::{Fingerprint, Hasher, sha256};
 pub use ids::{
@@ -53,7 +56,7 @@ pub use notification::{Notification, Recipient};
 pub use observation::{Observation, Outcome, State, Via};
 pub use payload::{Blob, Payload, WithBlobs};
 pub use policy::{Deadline, Policy};
-pub use rate_limit::{CallKind, LONGEST_PAUSE, Pause, RateLimitState};
+pub use rate_limit::{CallKind, LONGEST_THROTTLE, RateLimitState, Throttle};
 pub use record::{Record, Subject};
 pub use refusal::Refusal;
 pub use request::Request;

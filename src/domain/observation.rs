@@ -35,7 +35,7 @@ named! {
 }
 
 named! {
-    /// What became of an observation.
+    /// What became of a callback, or of the answer to a query.
     pub enum Outcome {
         Duplicate = "duplicate",
         Parked = "parked",
@@ -47,7 +47,12 @@ named! {
         Superseded = "superseded",
         Forwarded = "forwarded",
         Ignored = "ignored",
+        Unreadable = "unreadable",
+        NotOwner = "not_owner",
+        UnknownTask = "unknown_task",
         Queried = "queried",
+        /// A stored callback was run again, and its items are now stored one by one.
+        Batch = "batch",
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The bytes are stored once, as a [`Blob`]. Records hold only [`Payload`]s, which refer to a part of one.
 //! So a task's result, its notification and the callback that brought it all share the same bytes, and a
-//! decision never has to touch them.
+//! mutation never has to touch them.
 
 use std::ops::Range;
 

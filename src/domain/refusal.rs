@@ -1,6 +1,6 @@
 //! The reasons why a caller's request is not carried out.
 
-/// After a refusal the record is thrown away unsaved, so a decision needs no undo.
+/// After a refusal the record is thrown away unsaved, so a mutation needs no undo.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("there is no such {0}")]

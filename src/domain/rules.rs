@@ -65,8 +65,9 @@ pub fn mismatch(a: &Observation, b: &Observation) -> ConflictKind {
 /// Two observations agree if they have the same state, and results that do not differ. A missing result
 /// agrees with any other.
 pub fn agree(a: &Observation, b: &Observation, rules: &Rules, lookup: &dyn Lookup) -> bool {
+    // Results that are not loaded yet are assumed to differ, so that this run asks for every further comparison
+    // that a contradiction needs.
+    let differ = |(a, b)| lookup.differ(a, b, &rules.compare).or_assume(true);
     // Equal fingerprints spare a look at the results, however large they are.
-    a.state == b.state
-        && (a.content == b.content
-            || !a.result.zip(b.result).is_some_and(|(a, b)| lookup.differ(a, b, &rules.compare)))
+    a.state == b.state && (a.content == b.content || !a.result.zip(b.result).is_some_and(differ))
 }

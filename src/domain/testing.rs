@@ -26,30 +26,32 @@ pub struct Bench {
     /// Each message about the task or request so far, as its type, state and revision.
     pub told: Vec<String>,
     pub alerts: usize,
-    pub beside: Beside,
+    pub external: External,
 }
 
 /// What the store would hold beside the record.
 #[derive(Default)]
-pub struct Beside {
+pub struct External {
     pub seen: Vec<Fingerprint>,
     /// The callbacks so far, by their hashes, as the source's config would read them.
     reports: BTreeMap<[u8; 32], TaskReport>,
 }
 
-impl Lookup for Beside {
-    fn differ(&self, a: Payload, b: Payload, compare: &[Pointer]) -> bool {
-        !differences(json_of(Some(a)).document().root(), json_of(Some(b)).document().root(), compare)
-            .is_empty()
+impl Lookup for External {
+    fn differ(&self, a: Payload, b: Payload, compare: &[Pointer]) -> Fact<bool> {
+        Fact::Known(
+            !differences(json_of(Some(a)).document().root(), json_of(Some(b)).document().root(), compare)
+                .is_empty(),
+        )
     }
 
-    fn equal(&self, a: Option<Payload>, b: Option<Payload>) -> bool {
+    fn equal(&self, a: Option<Payload>, b: Option<Payload>) -> Fact<bool> {
         let fingerprint = |payload| Fingerprint::of_json(Some(json_of(payload).document().root()));
-        fingerprint(a) == fingerprint(b)
+        Fact::Known(fingerprint(a) == fingerprint(b))
     }
 
-    fn read_as(&self, arrival: &Arrival, kind: Option<&str>) -> Option<Reading> {
-        Some(self.reports[&arrival.sha256].read_as(kind).clone())
+    fn read_as(&self, arrival: &Arrival, kind: Option<&str>) -> Fact<Option<Reading>> {
+        Fact::Known(Some(self.reports[&arrival.sha256].read_as(kind).clone()))
     }
 
     fn has_seen(&self, identity: Fingerprint) -> bool {
@@ -72,30 +74,30 @@ impl Bench {
             now: Time::default(),
             told: Vec::new(),
             alerts: 0,
-            beside: Beside::default(),
+            external: External::default(),
         }
     }
 
-    /// Like a transaction, this keeps nothing of a decision that is refused.
-    pub fn decide<T>(
+    /// Like a transaction, this keeps nothing of a mutation that is refused.
+    pub fn mutate<T>(
         &mut self,
-        decision: impl FnOnce(&mut Record, &mut Context) -> Result<T, Refusal>,
+        mutation: impl FnOnce(&mut Record, &mut Context) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let Self { policy, recipients, now, beside, .. } = self;
+        let Self { policy, recipients, now, external, .. } = self;
         let mut cx = Context {
             span: None,
             now: *now,
             jitter: 0.0,
             policy,
             recipients,
-            lookup: beside,
+            lookup: external,
             events: Vec::new(),
             newly_seen: Vec::new(),
         };
         let mut record = self.record.clone();
-        let decided = record.decide(&mut cx, decision)?;
+        let decided = record.mutate(&mut cx, mutation)?;
         let newly_seen = cx.newly_seen;
-        self.beside.seen.extend(newly_seen);
+        self.external.seen.extend(newly_seen);
         for Message { topic, content, .. } in
             record.journal.messages.iter().filter(|message| !self.record.journal.has_message(message.key))
         {
@@ -111,15 +113,15 @@ impl Bench {
     }
 
     pub fn with<T>(&mut self, change: impl FnOnce(&mut Record, &mut Context) -> T) -> T {
-        self.decide(|record, cx| Ok(change(record, cx))).unwrap()
+        self.mutate(|record, cx| Ok(change(record, cx))).unwrap()
     }
 
     pub fn register(&mut self, registration: Registration) -> Result<Created, Refusal> {
-        self.decide(|record, cx| record.register(&registration, cx))
+        self.mutate(|record, cx| record.register(&registration, cx))
     }
 
     pub fn ingest(&mut self, callback: &Callback) -> IngestResult {
-        self.beside
+        self.external
             .reports
             .extend(callback.report().cloned().map(|report| (callback.arrival.sha256, report)));
         self.with(|record, cx| {
@@ -137,7 +139,7 @@ impl Bench {
 
     /// Sends a callback, and gives the name of its outcome.
     pub fn send(&mut self, event_id: &str, text: &str) -> &'static str {
-        self.send_from(None, event_id, text).outcome().name()
+        self.send_from(None, event_id, text).outcome.name()
     }
 
     pub fn task(&self) -> &Task {

@@ -1,12 +1,13 @@
 //! Reads a request's body within limits on its size, its time, and the memory of all bodies together.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -73,10 +74,6 @@ impl Admission {
     pub fn ticket(self: &Arc<Self>, share: &str) -> Ticket {
         Ticket { admission: self.clone(), share: share.into(), number: None, bytes: 0, is_waiting: false }
     }
-
-    fn usage(&self) -> MutexGuard<'_, Usage> {
-        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Usage {
@@ -88,7 +85,7 @@ impl Usage {
 impl Ticket {
     /// Counts a verified callback that is about to wait for the store.
     pub fn start_waiting(&mut self) -> Result<(), Problem> {
-        let mut usage = self.admission.usage();
+        let mut usage = self.admission.usage.lock();
         let share = usage.share(&self.share);
         self.is_waiting = share.waiting < MAX_SHARE_WAITING;
         share.waiting += usize::from(self.is_waiting);
@@ -153,7 +150,7 @@ impl Ticket {
 
     fn end_upload(&self) {
         if let Some(number) = self.number {
-            self.admission.usage().uploads.remove(&number);
+            self.admission.usage.lock().uploads.remove(&number);
         }
     }
 
@@ -173,7 +170,7 @@ impl Ticket {
 
     /// If there is no room, this tells the slow uploads that are in the way to end.
     fn try_hold(&mut self, bytes: usize, evicted: &Arc<Notify>) -> bool {
-        let mut usage = self.admission.usage();
+        let mut usage = self.admission.usage.lock();
         let more = bytes - self.bytes;
         let is_all_full = usage.bytes + more > MAX_BYTES;
         let share = usage.share(&self.share);
@@ -212,7 +209,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let mut usage = self.admission.usage();
+        let mut usage = self.admission.usage.lock();
         usage.bytes -= self.bytes;
         self.number.map(|number| usage.uploads.remove(&number));
         if let Some(share) = usage.shares.get_mut(&*self.share) {

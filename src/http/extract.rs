@@ -6,17 +6,19 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 
 use super::body::Ticket;
 use super::problem::{Code, Problem};
-use super::shared::Shared;
+use super::state::HttpState;
 use crate::config::{Client, Role, TokenDigest};
 use crate::json::Document;
+use crate::service::filters::{Filter, Paging};
 
 const MAX_BODY: usize = 16 << 20;
 
 /// The answer of a handler.
-pub type Reply<T> = Result<axum::Json<T>, Problem>;
+pub type JsonResult<T> = Result<axum::Json<T>, Problem>;
 
 /// The client whose token the request has.
 pub struct Caller(pub Arc<Client>);
@@ -30,6 +32,9 @@ pub struct Ids<T>(pub T);
 /// The query string. A parameter that is empty counts as left out.
 pub struct Params<T>(pub T);
 
+/// The query string of a list. With `IGNORES_UNKNOWN`, a parameter that the list does not have is no error.
+pub struct ListQuery<F, const IGNORES_UNKNOWN: bool = false>(pub F, pub Paging);
+
 /// A JSON object, whatever its `Content-Type`. No body, or `null`, counts as an empty one.
 pub struct Body<T> {
     pub value: T,
@@ -42,22 +47,22 @@ fn bearer(parts: &Parts) -> Option<TokenDigest> {
     scheme.eq_ignore_ascii_case("bearer").then(|| TokenDigest::of(token.trim()))
 }
 
-impl FromRequestParts<Shared> for Caller {
+impl FromRequestParts<HttpState> for Caller {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Shared) -> Result<Self, Problem> {
-        let client = bearer(parts).and_then(|token| service.config().client_by_token(token).cloned());
+    async fn from_request_parts(parts: &mut Parts, state: &HttpState) -> Result<Self, Problem> {
+        let client = bearer(parts).and_then(|token| state.config.get().client_by_token(token).cloned());
         client.map(Self).ok_or_else(|| {
             Problem::new(Code::Unauthorized, "send a client's token as `Authorization: Bearer`")
         })
     }
 }
 
-impl FromRequestParts<Shared> for Operator {
+impl FromRequestParts<HttpState> for Operator {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Shared) -> Result<Self, Problem> {
-        let config = service.config();
+    async fn from_request_parts(parts: &mut Parts, state: &HttpState) -> Result<Self, Problem> {
+        let config = state.config.get();
         match bearer(parts).and_then(|token| config.operator_by_token(token)) {
             Some((_, operator, _)) if operator.role == Role::Viewer && !parts.method.is_safe() => {
                 Err(Problem::viewer())
@@ -70,37 +75,72 @@ impl FromRequestParts<Shared> for Operator {
     }
 }
 
-impl<T: DeserializeOwned + Send> FromRequestParts<Shared> for Ids<T> {
+impl<T: DeserializeOwned + Send> FromRequestParts<HttpState> for Ids<T> {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Shared) -> Result<Self, Problem> {
-        let path = Path::from_request_parts(parts, service).await;
+    async fn from_request_parts(parts: &mut Parts, state: &HttpState) -> Result<Self, Problem> {
+        let path = Path::from_request_parts(parts, state).await;
         path.map(|path| Self(path.0))
             .map_err(|_| Problem::invalid("an id in the path is not percent-encoded UTF-8"))
     }
 }
 
-impl<T: DeserializeOwned> FromRequestParts<Shared> for Params<T> {
+impl<T: DeserializeOwned> FromRequestParts<HttpState> for Params<T> {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self, Problem> {
-        let pairs = parts.uri.query().unwrap_or_default().split('&');
-        let given: Vec<_> =
-            pairs.filter(|pair| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty())).collect();
-        let parsed = serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(
-            given.join("&").as_bytes(),
-        ));
-        parsed.map(Self).map_err(|error| Problem::invalid(format!("the query string is not valid: {error}")))
+    async fn from_request_parts(parts: &mut Parts, _: &HttpState) -> Result<Self, Problem> {
+        let given = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters(parts)).finish();
+        let parsed =
+            serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(given.as_bytes()));
+        parsed.map(Self).map_err(bad_query)
     }
 }
 
-impl<T: DeserializeOwned + Send + 'static> FromRequest<Shared> for Body<T> {
+impl<F: Filter + Send, const IGNORES_UNKNOWN: bool> FromRequestParts<HttpState>
+    for ListQuery<F, IGNORES_UNKNOWN>
+{
     type Rejection = Problem;
 
-    async fn from_request(request: Request, service: &Shared) -> Result<Self, Problem> {
-        let mut ticket = service.admission.ticket("[api]");
+    async fn from_request_parts(parts: &mut Parts, state: &HttpState) -> Result<Self, Problem> {
+        let Params(paging) = Params::from_request_parts(parts, state).await?;
+        let (own, of_paging) = (names_of::<F>(), names_of::<Paging>());
+        let is_of_filter =
+            |name: &String| if IGNORES_UNKNOWN { own.contains(name) } else { !of_paging.contains(name) };
+        let filter = read_filter(parameters(parts).filter(|(name, _)| is_of_filter(name)));
+        Ok(Self(filter.map_err(bad_query)?, paging))
+    }
+}
+
+fn parameters(parts: &Parts) -> impl Iterator<Item = (String, String)> {
+    form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
+        .into_owned()
+        .filter(|(_, value)| !value.is_empty())
+}
+
+fn bad_query(error: impl std::fmt::Display) -> Problem {
+    Problem::invalid(format!("the query string is not valid: {error}"))
+}
+
+/// The names that a struct takes in a query string.
+pub fn names_of<T: IntoParams>() -> Vec<String> {
+    T::into_params(|| None).into_iter().map(|parameter| parameter.name).collect()
+}
+
+/// Reads a filter from names and texts, as it would be read from a JSON object of strings.
+pub fn read_filter<F: Filter>(
+    pairs: impl Iterator<Item = (String, String)>,
+) -> Result<F, serde_path_to_error::Error<serde_json::Error>> {
+    let members = pairs.map(|(name, text)| (name, serde_json::Value::String(text)));
+    serde_path_to_error::deserialize(serde::de::value::MapDeserializer::new(members))
+}
+
+impl<T: DeserializeOwned + Send + 'static> FromRequest<HttpState> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &HttpState) -> Result<Self, Problem> {
+        let mut ticket = state.admission.ticket("[api]");
         let bytes = ticket.read(request.into_body(), MAX_BODY, None).await?;
-        let value = service.env.compute(bytes.len(), move || parse_object(&bytes)).await?;
+        let value = state.env.compute(bytes.len(), move || parse_object(&bytes)).await?;
         Ok(Self { value, ticket })
     }
 }

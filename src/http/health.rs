@@ -8,7 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
 use super::problem::{Code, Problem};
-use super::shared::Shared;
+use super::state::HttpState;
 use crate::config::Config;
 use crate::domain::catch_up::RunState;
 use crate::domain::{CallKind, Named, Time};
@@ -26,12 +26,12 @@ pub async fn alive() -> &'static str {
 
 /// The store takes commits
 #[utoipa::path(get, path = "/readyz", tag = "operations", responses((status = 200, description = "Ready", body = String)))]
-pub async fn ready(State(service): State<Shared>) -> Result<String, Problem> {
-    if service.is_leaving.load(Ordering::Relaxed) {
+pub async fn ready(State(state): State<HttpState>) -> Result<String, Problem> {
+    if state.is_leaving.load(Ordering::Relaxed) {
         return Err(Problem::new(Code::Unavailable, "this instance is shutting down"));
     }
     // Every instance sees the same failing shards. If that made them unready, the healthy shards would get no traffic.
-    match service.health().map(|health| health.failing_shards) {
+    match state.readiness.health().map(|health| health.failing_shards) {
         Some(0) => Ok("ok\n".into()),
         Some(count) => Ok(format!("degraded: {count} shards of the Cluster are absent or full\n")),
         None => Err(Problem::new(Code::Unavailable, "the store is not taking commits; see the log")),
@@ -40,16 +40,17 @@ pub async fn ready(State(service): State<Shared>) -> Result<String, Problem> {
 
 /// Metrics in Prometheus's text format
 #[utoipa::path(get, path = "/metrics", tag = "operations", responses((status = 200, description = "The metrics", body = String)))]
-pub async fn metrics(State(service): State<Shared>) -> impl IntoResponse {
+pub async fn metrics(State(state): State<HttpState>) -> impl IntoResponse {
     let mut gauges = Gauges::default();
-    let summary = tokio::time::timeout(TIMEOUT, service.summary()).await.ok().and_then(Result::ok);
-    let is_up = summary.is_some() && service.health().is_some_and(|health| health.failing_shards == 0);
+    let summary = tokio::time::timeout(TIMEOUT, state.status.summary()).await.ok().and_then(Result::ok);
+    let is_up =
+        summary.is_some() && state.readiness.health().is_some_and(|health| health.failing_shards == 0);
     gauges.add_one("store_up", "1 if the store takes commits", is_up.into());
     if let Some(summary) = summary {
-        add_peers(&mut gauges, &service.config(), &summary);
+        add_peers(&mut gauges, &state.config.get(), &summary);
         add_summary(&mut gauges, summary);
     }
-    let breakers = service.breakers();
+    let breakers = state.breakers.view();
     let peers = [("client", breakers.clients), ("source", breakers.sources)].into_iter().flat_map(
         |(peer, states)| {
             states.into_iter().map(move |(name, state)| {
@@ -58,7 +59,7 @@ pub async fn metrics(State(service): State<Shared>) -> impl IntoResponse {
         },
     );
     gauges.add("breaker_open", "1 while this instance's circuit breaker is open", peers);
-    ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], service.metrics.render(&gauges))
+    ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], state.metrics.render(&gauges))
 }
 
 /// Sources and clients have these even while they are zero, so that a dashboard has no gaps.

@@ -13,9 +13,9 @@ mod openapi;
 mod problem;
 mod routes;
 pub mod server;
-mod shared;
+mod state;
 mod v1;
 
 pub use problem::Problem;
 pub use routes::{api_router, health_router, ingress_router, port_router, starting};
-pub use shared::Shared;
+pub use state::HttpState;

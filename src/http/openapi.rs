@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 use utoipa::OpenApi;
 
-use super::input::Id;
 use super::problem::{Code, Problem};
 use crate::domain::{Named, Topic};
 use crate::json::Json;
-use crate::view::{BatchAck, EventView};
+use crate::view::{BatchAck, EventBody, Id};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "settlehook"),
     paths(super::ingress::receive, super::health::alive, super::health::ready, super::health::metrics),
-    components(schemas(Problem, EventView, BatchAck, Id))
+    components(schemas(Problem, EventBody, BatchAck, Id))
 )]
 struct Base;
 

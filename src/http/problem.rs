@@ -111,8 +111,8 @@ impl Problem {
         Self::new(Code::Forbidden, "this operator has the role `viewer`, and can change nothing")
     }
 
-    pub fn with_conflict(self, id: String) -> Self {
-        Self { conflict_id: Some(id), ..self }
+    pub fn with_conflict(self, conflict_id: Option<String>) -> Self {
+        Self { conflict_id, ..self }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -14,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
@@ -85,23 +86,23 @@ impl Server {
             };
             match shutdown.run_until_cancelled(accept).await {
                 None => break,
-                Some(Ok((stream, seat))) => {
+                Some(Ok((stream, permit))) => {
                     let connection = Arc::new(Connection {
                         activity: Activity::IdleSince(Instant::now()).into(),
                         evicted: Notify::new(),
                     });
-                    lock(&connections).insert(number, connection.clone());
+                    connections.lock().insert(number, connection.clone());
                     // It gets a token of its own, so that polling it takes no lock that other connections want.
                     let (server, connections, shutdown) =
                         (server.clone(), connections.clone(), shutdown.child_token());
                     tasks.spawn(async move {
                         tokio::select! {
                             biased;
-                            () = server.converse(stream, &connection, shutdown) => {}
+                            () = server.serve_connection(stream, &connection, shutdown) => {}
                             () = connection.evicted.notified() => {}
                         }
-                        lock(&connections).remove(&number);
-                        drop(seat);
+                        connections.lock().remove(&number);
+                        drop(permit);
                     });
                 }
                 Some(Err(error)) => {
@@ -121,15 +122,15 @@ impl Server {
                 self.metrics.limit_reached(Limit::Connections, self.port.name());
                 self.evict(connections);
             }
-            if let Ok(Ok(seat)) = timeout(Duration::from_millis(100), room.clone().acquire_owned()).await {
-                return seat;
+            if let Ok(Ok(permit)) = timeout(Duration::from_millis(100), room.clone().acquire_owned()).await {
+                return permit;
             }
         }
     }
 
     fn evict(&self, connections: &Connections) {
         let mut candidates: Vec<_> =
-            lock(connections).values().map(|one| (*lock(&one.activity), one.clone())).collect();
+            connections.lock().values().map(|one| (*one.activity.lock(), one.clone())).collect();
         candidates.retain(|(activity, _)| match activity {
             Activity::IdleSince(_) => true,
             Activity::BusySince(since) => since.elapsed() > SLOW_CALLBACK,
@@ -139,7 +140,7 @@ impl Server {
         candidates.iter().take(EVICTED_AT_ONCE).for_each(|(_, connection)| connection.evicted.notify_one());
     }
 
-    async fn converse(
+    async fn serve_connection(
         &self,
         mut stream: TcpStream,
         connection: &Arc<Connection>,
@@ -156,7 +157,7 @@ impl Server {
                 let Some(answer) = answer else {
                     return Ok(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response());
                 };
-                *lock(&connection.activity) =
+                *connection.activity.lock() =
                     if may_wait { Activity::MayWait } else { Activity::BusySince(Instant::now()) };
                 let mut response = answer.await;
                 if let Ok(response) = &mut response
@@ -164,7 +165,7 @@ impl Server {
                 {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                *lock(&connection.activity) = Activity::IdleSince(Instant::now());
+                *connection.activity.lock() = Activity::IdleSince(Instant::now());
                 response
             }
         });
@@ -201,8 +202,4 @@ fn head_size<B>(request: &Request<B>) -> usize {
             .iter()
             .map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len())
             .sum::<usize>()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

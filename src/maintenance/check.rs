@@ -40,7 +40,7 @@ impl Report {
 }
 
 /// What may belong to a newer release is not judged: its indexes, and the entries and blobs of its records.
-pub async fn check(store: &Store) -> Result<Report, MaintenanceError> {
+pub async fn check(store: &dyn Store) -> Result<Report, MaintenanceError> {
     let names = store.index_names().await?;
     let mut expected: BTreeMap<Index, HashMap<Member, Key>> =
         names.iter().filter_map(|name| Some((indexes::by_name(name)?, HashMap::new()))).collect();

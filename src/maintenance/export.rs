@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ring::digest::{Context, SHA256};
+use sha2::{Digest, Sha256};
 
 use super::error::MaintenanceError;
 use super::scan::{each_value, survey};
@@ -29,13 +29,13 @@ fn line(key: Key, value: &[u8]) -> String {
 
 /// Writes all that is whole in a stopped store. `progress` is called for each record.
 pub async fn export(
-    store: &Store,
+    store: &dyn Store,
     mut out: impl Write,
     progress: impl Fn(),
 ) -> Result<Exported, MaintenanceError> {
     let survey = survey(store, |_, _| {}).await?;
     let mut exported = Exported { count: 0, left_out: survey.bad_records().collect() };
-    let mut checksum = Context::new(&SHA256);
+    let mut checksum = Sha256::new();
     let mut write = |line: String| -> io::Result<()> {
         checksum.update(line.as_bytes());
         out.write_all(line.as_bytes())
@@ -55,7 +55,7 @@ pub async fn export(
         write(line(key, &value))
     })
     .await?;
-    writeln!(out, "{TRAILER}{}", hex::encode(checksum.finish()))?;
+    writeln!(out, "{TRAILER}{}", hex::encode(checksum.finalize()))?;
     out.flush()?;
     Ok(exported)
 }

@@ -5,7 +5,8 @@ use std::io::{BufRead, Read, Seek};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use ring::digest::{Context, SHA256};
+use sha2::{Digest, Sha256};
+use smallvec::smallvec;
 
 use super::error::MaintenanceError;
 use super::export::{HEADER, TRAILER};
@@ -24,7 +25,7 @@ pub async fn import(
     mut file: impl BufRead + Seek,
     progress: impl Fn(),
 ) -> Result<u64, MaintenanceError> {
-    let store = &env.store;
+    let store = &*env.store;
     let checksum = check_export(&mut file)?;
     let is_resumed = store
         .read(&[keys::UNFINISHED_IMPORT])
@@ -38,7 +39,7 @@ pub async fn import(
         ));
     }
 
-    let marker = |value| Commit { writes: vec![(keys::UNFINISHED_IMPORT, value)], ..Commit::default() };
+    let marker = |value| Commit { writes: smallvec![(keys::UNFINISHED_IMPORT, value)], ..Commit::default() };
     let mut batch = Batch::default();
     store.raise_format().await?;
     batch.add(env, marker(Some(checksum))).await?;
@@ -51,7 +52,7 @@ pub async fn import(
         has_format_1 |= v1::is_v1(&value);
         let index_changes =
             entries.into_iter().map(|(index, entry)| (index, entry.member(), IndexChange::Add)).collect();
-        let writes = vec![(key, Some(value))];
+        let writes = smallvec![(key, Some(value))];
         batch
             .add(
                 env,
@@ -79,10 +80,10 @@ pub async fn import(
 pub fn check_export(file: impl BufRead) -> Result<Bytes, MaintenanceError> {
     let mut reader = Reader::open(file)?;
     while reader.next()?.is_some() {}
-    Ok(reader.checksum.finish().as_ref().to_vec().into())
+    Ok(reader.checksum.finalize().to_vec().into())
 }
 
-async fn holds_data(store: &Store) -> Result<bool, StoreError> {
+async fn holds_data(store: &dyn Store) -> Result<bool, StoreError> {
     let mut next = Some(Scan::default());
     while let Some(from) = next {
         let keys;
@@ -96,13 +97,13 @@ async fn holds_data(store: &Store) -> Result<bool, StoreError> {
 
 struct Reader<R> {
     file: R,
-    checksum: Context,
+    checksum: Sha256,
     line_number: u64,
 }
 
 impl<R: BufRead> Reader<R> {
     fn open(file: R) -> Result<Self, MaintenanceError> {
-        let mut reader = Self { file, checksum: Context::new(&SHA256), line_number: 0 };
+        let mut reader = Self { file, checksum: Sha256::new(), line_number: 0 };
         let header = reader.line()?;
         reader.checksum.update(header.as_bytes());
         match header.strip_prefix(HEADER).and_then(|version| version.trim_end().parse::<u32>().ok()) {
@@ -118,7 +119,7 @@ impl<R: BufRead> Reader<R> {
     fn next(&mut self) -> Result<Option<(Key, Bytes, Footprint)>, MaintenanceError> {
         let line = self.line()?;
         if let Some(stated) = line.strip_prefix(TRAILER) {
-            let is_whole = stated == hex::encode(self.checksum.clone().finish()) + "\n"
+            let is_whole = stated == hex::encode(self.checksum.clone().finalize()) + "\n"
                 && self.file.fill_buf()?.is_empty();
             return if is_whole {
                 Ok(None)

@@ -14,7 +14,7 @@ use crate::view::Unserved;
 /// The size of each queue that has work. While `is_upgrading`, the configured recipients are counted in any
 /// case, because an instance of format 1 does not tell the store which queues have work.
 pub async fn queue_counts(
-    store: &Store,
+    store: &dyn Store,
     config: &Config,
     is_upgrading: bool,
 ) -> Result<Vec<(Queue, u64)>, StoreError> {

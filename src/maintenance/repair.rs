@@ -5,6 +5,7 @@ use std::io::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use smallvec::smallvec;
 
 use super::check::check;
 use super::error::MaintenanceError;
@@ -25,10 +26,10 @@ pub async fn repair(
     env: &Env,
     create_file: impl FnOnce() -> std::io::Result<File>,
 ) -> Result<Repaired, MaintenanceError> {
-    let before = digest(&env.store).await?;
-    let report = check(&env.store).await?;
+    let before = digest(&*env.store).await?;
+    let report = check(&*env.store).await?;
     // A scan of a store that is in use sees half of some commits, which would look like damage.
-    if digest(&env.store).await? != before {
+    if digest(&*env.store).await? != before {
         let why = "the store changed while it was checked, so nothing was repaired; stop all instances first";
         return Err(StoreError::Misconfigured(why.into()).into());
     }
@@ -53,7 +54,10 @@ pub async fn repair(
     let mut batch = Batch::default();
     for key in &moved {
         batch
-            .add(env, Commit { partition: key.partition(), writes: vec![(*key, None)], ..Commit::default() })
+            .add(
+                env,
+                Commit { partition: key.partition(), writes: smallvec![(*key, None)], ..Commit::default() },
+            )
             .await?;
     }
     let mut index_changes = 0;
@@ -80,7 +84,7 @@ pub async fn repair(
 }
 
 /// A hash of all keys and values, whatever the order in which they are scanned.
-async fn digest(store: &Store) -> Result<u64, MaintenanceError> {
+async fn digest(store: &dyn Store) -> Result<u64, MaintenanceError> {
     let mut digest = 0;
     each_value(store, |key, value| {
         digest ^= u64::from_be_bytes(Hasher::default().part(key.bytes()).part(value).finish());

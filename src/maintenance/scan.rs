@@ -40,7 +40,7 @@ impl Survey {
 
 /// Calls `each` once for every key.
 pub async fn each_value(
-    store: &Store,
+    store: &dyn Store,
     mut each: impl FnMut(Key, Bytes) -> std::io::Result<()>,
 ) -> Result<(), MaintenanceError> {
     let mut next = Some(Scan::default());
@@ -60,7 +60,10 @@ pub async fn each_value(
 }
 
 /// Checks every value, and shows `each` those that can be read.
-pub async fn survey(store: &Store, mut each: impl FnMut(Key, Footprint)) -> Result<Survey, MaintenanceError> {
+pub async fn survey(
+    store: &dyn Store,
+    mut each: impl FnMut(Key, Footprint),
+) -> Result<Survey, MaintenanceError> {
     if store.read(&[keys::UNFINISHED_IMPORT]).await?.pop().flatten().is_some() {
         return Err(StoreError::Misconfigured(
             "an import into this store has not finished; run it again".into(),

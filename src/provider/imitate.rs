@@ -9,7 +9,7 @@ use super::body::BodyFormat;
 use super::cipher::{BLOCK_BYTES, encrypt_cbc};
 use super::form;
 use super::request::RawRequest;
-use super::signature::general::{self, Filling};
+use super::signature::general::{self, TemplateValues};
 use super::signature::{
     Algorithm, Encoding, Location, Piece, PrivateKey, Scheme, SchemeKind, SigningKey, alipay, dingtalk,
     feishu, jwt, sns, twilio,
@@ -137,13 +137,13 @@ impl<'a> Signing<'a> {
     fn proof_of(&self, fields: Option<&Item>) -> Result<String> {
         let Self { imitation: Imitation { source, event_id, .. }, scheme, request, timestamp } = self;
         let check = source.check(request, &request.body);
-        let filling = Filling { id: event_id, timestamp, url: self.url(), secret: &[], fields };
+        let values = TemplateValues { id: event_id, timestamp, url: self.url(), secret: &[], fields };
         let signature = if scheme.kind.key_types().is_empty() {
-            general::sign_with_secret(scheme, &check, filling, self.secret()?, scheme.algorithm())
+            general::sign_with_secret(scheme, &check, values, self.secret()?, scheme.algorithm())
                 .map_err(|why| why.to_string())?
         } else {
             self.sign_privately(
-                &general::message(scheme, &check, filling).map_err(|why| why.to_string())?.concat(),
+                &general::message(scheme, &check, values).map_err(|why| why.to_string())?.concat(),
             )?
         };
         let entry = format!(

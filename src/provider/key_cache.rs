@@ -2,10 +2,11 @@
 //!
 //! This happens before a request is verified, so anyone can cause it. Its rate and its memory are bounded.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::{Method, Uri};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::signature::PublicKey;
@@ -51,7 +52,7 @@ pub enum Refresh {
 impl KeyCache {
     /// The usable keys of an address, and whether they are due to be refreshed.
     pub fn get(&self, url: &Uri) -> Option<(Keys, bool)> {
-        let state = self.state();
+        let state = self.state.lock();
         let (_, keys, at) =
             state.entries.iter().find(|(known, _, at)| known == url && at.elapsed() < USABLE_FOR)?;
         Some((keys.clone(), at.elapsed() > REFRESH_AFTER))
@@ -61,7 +62,7 @@ impl KeyCache {
     pub async fn refresh(&self, transport: &dyn Transport, url: &Uri, since: Instant) -> Refresh {
         let _turn = self.fetching.lock().await;
         {
-            let mut state = self.state();
+            let mut state = self.state.lock();
             if let Some((_, keys, _)) =
                 state.entries.iter().find(|(known, _, at)| known == url && *at > since)
             {
@@ -74,15 +75,11 @@ impl KeyCache {
             Ok(keys) => keys,
             Err(why) => return Refresh::Failed(why),
         };
-        let entries = &mut self.state().entries;
+        let entries = &mut self.state.lock().entries;
         entries.retain(|(known, ..)| known != url);
         entries.drain(..(entries.len() + 1).saturating_sub(MAX_ADDRESSES));
         entries.push((url.clone(), keys.clone(), Instant::now()));
         Refresh::Fetched(keys)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

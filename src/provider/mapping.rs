@@ -1,22 +1,39 @@
 //! What an event says: which task it is about, of which kind, and in what state.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use super::field::{Field, unknown_status};
 use super::source::{Kind, Source, WithoutTask};
 use crate::domain::policy::matches_any;
 use crate::domain::{
-    About, Arrival, Blob, Callback, Hint, Observation, Payload, Reading, TaskReport, UnreadableCallback, Via,
-    WithBlobs,
+    About, Arrival, Blob, Callback, EventId, Hint, Observation, Payload, Reading, TaskId, TaskReport,
+    UnreadableCallback, Via, WithBlobs,
 };
 use crate::json::{Item, Value};
 
 pub enum Event {
-    Callback(Box<Callback>),
+    Callback(Arc<Callback>),
     /// It cannot be read. It is kept, and answered 422.
     Refused(Box<UnreadableCallback>),
     /// It is not understood. It is kept, and answered 200, because providers disable endpoints that fail.
     Queued(Box<UnreadableCallback>),
+}
+
+impl Event {
+    pub fn event_id(&self) -> Option<&EventId> {
+        match self {
+            Self::Callback(callback) => Some(&callback.event_id),
+            Self::Refused(unreadable) | Self::Queued(unreadable) => unreadable.event_id.as_ref(),
+        }
+    }
+
+    pub fn task_id(&self) -> Option<&TaskId> {
+        match self {
+            Self::Callback(callback) => callback.task_id(),
+            Self::Refused(unreadable) | Self::Queued(unreadable) => unreadable.task_id.as_ref(),
+        }
+    }
 }
 
 /// A redacted event, and the blob that holds its text.

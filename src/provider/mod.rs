@@ -43,7 +43,7 @@ pub use mapping::Event;
 pub use notification::{NotifyEndpoint, Outgoing};
 pub use placeholder::{Placeholder, Values};
 pub use receive::{Batch, Decoded, Received};
-pub use request::{Answer, RawRequest};
+pub use request::{IngressResponse, RawRequest};
 pub use source::{
     CallLimits, FieldMapping, FixedAnswer, Handshake, Kind, Query, QueryHandshake, Source, WithoutTask,
     is_credential,

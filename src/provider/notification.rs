@@ -9,7 +9,7 @@ use hyper::{HeaderMap, Method, Uri};
 use super::signature::{Algorithm, Encoding, SigningKey};
 use crate::domain::notification::excerpt;
 use crate::domain::{Time, TraceContext};
-use crate::json::{Json, Redaction};
+use crate::json::Redaction;
 use crate::outbound::{Call, Reply};
 
 /// Only the status of an answer counts. Its body is read to keep the connection, and to show its start.
@@ -30,7 +30,7 @@ pub struct Outgoing {
     pub id: String,
     /// How often it has been replayed.
     pub replay: u32,
-    pub body: Json,
+    pub body: Vec<u8>,
     pub trace: Option<Box<TraceContext>>,
 }
 
@@ -49,7 +49,7 @@ impl NotifyEndpoint {
     ];
 
     pub fn call(&self, Outgoing { id, replay, body, trace }: Outgoing, now: Time) -> Call {
-        let body = Bytes::copy_from_slice(body.text().as_bytes());
+        let body = Bytes::from(body);
         let timestamp = (now.millis() / 1000).to_string();
         let own = [
             ("webhook-signature", Some(self.signatures(&id, &timestamp, &body).join(" "))),

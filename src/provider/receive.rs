@@ -1,6 +1,7 @@
 //! Takes a request through the stages, up to the events that it holds.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use super::body::{BodyDecoder, DecodeError};
 use super::callback_url::token_of;
 use super::error::ReceiveError;
 use super::mapping::Event;
-use super::request::{Answer, RawRequest};
+use super::request::{IngressResponse, RawRequest};
 use super::signature::{Algorithm, Check, Encoding, Location, PublicKey, Verified};
 use super::source::Source;
 use crate::domain::policy::matches_any;
@@ -25,12 +26,12 @@ type Result<T> = std::result::Result<T, ReceiveError>;
 pub struct Received {
     pub decoded: Decoded,
     /// What a 200 has to carry in place of our JSON.
-    pub answer: Option<Answer>,
+    pub answer: Option<IngressResponse>,
 }
 
 pub enum Decoded {
     /// It is a provider's test of the endpoint, which gets this answer.
-    Handshake(Answer),
+    Handshake(IngressResponse),
     /// The provider sends nothing more until this address has been called.
     Subscription(Uri),
     Event(WithBlobs<Event>),
@@ -76,7 +77,7 @@ impl Decoded {
 
 impl Source {
     /// Verifies and reads a request. Its body is parsed before that only where the signature covers fields.
-    pub fn receive(
+    pub fn verify_and_parse(
         &self,
         request: &RawRequest,
         fetched_keys: Option<&[PublicKey]>,
@@ -104,7 +105,7 @@ impl Source {
         let prescribed = verified.answer.take();
         let mut decoded = self.decode(body, arrival, Some(verified), is_whole)?;
         if let Some(Event::Callback(callback)) = decoded.only_event_mut() {
-            callback.request_token = token_of(request);
+            Arc::make_mut(callback).request_token = token_of(request);
         }
         Ok(Received { answer: prescribed.or_else(|| self.fixed_answer(&decoded)), decoded })
     }
@@ -144,12 +145,12 @@ impl Source {
     }
 
     /// The answer to a provider's test by GET, if the request is one.
-    pub fn answer_query_handshake(&self, request: &RawRequest) -> Option<Result<Answer>> {
+    pub fn answer_query_handshake(&self, request: &RawRequest) -> Option<Result<IngressResponse>> {
         let handshake = self.query_handshake.as_ref().filter(|_| request.method == Method::GET)?;
         let challenge = request.parameter(&handshake.challenge_parameter).last()?;
         let mut offered = request.parameter(&handshake.token_parameter);
         let holds = offered.any(|offered| handshake.tokens.iter().any(|token| token.is(offered.as_bytes())));
-        Some(if holds { Ok(Answer::text(challenge.into())) } else { Err(ReceiveError::Wrong) })
+        Some(if holds { Ok(IngressResponse::text(challenge.into())) } else { Err(ReceiveError::Wrong) })
     }
 
     pub fn content_of(&self, request: &RawRequest) -> Bytes {
@@ -349,7 +350,7 @@ impl Source {
         Decoded::Event(WithBlobs { value: Event::Refused(callback.into()), blobs: vec![body] })
     }
 
-    fn answer_handshake(&self, item: &Item, verified: &Verified) -> Option<Answer> {
+    fn answer_handshake(&self, item: &Item, verified: &Verified) -> Option<IngressResponse> {
         let handshake = self.handshake.as_ref().filter(|handshake| handshake.when.all(item))?;
         if handshake.event.is_some() && self.mapping.event_type.text(item).ok()? != handshake.event {
             return None;
@@ -366,10 +367,10 @@ impl Source {
             let mac = verified.secret?.mac(algorithm, &[item.value.find(pointer)?.scalar()?]);
             answer.insert(name, Json::of(&encoding.encode(&mac)));
         }
-        Some(Answer::json(&answer))
+        Some(IngressResponse::json(&answer))
     }
 
-    fn fixed_answer(&self, decoded: &Decoded) -> Option<Answer> {
+    fn fixed_answer(&self, decoded: &Decoded) -> Option<IngressResponse> {
         let fixed = self.answer.as_ref()?;
         let applies = match decoded {
             Decoded::Handshake(_) => false,

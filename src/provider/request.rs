@@ -20,7 +20,7 @@ pub struct RawRequest {
 }
 
 #[derive(Clone)]
-pub struct Answer {
+pub struct IngressResponse {
     pub content_type: HeaderValue,
     pub body: Bytes,
 }
@@ -44,7 +44,7 @@ impl RawRequest {
     }
 }
 
-impl Answer {
+impl IngressResponse {
     pub fn json(value: &impl serde::Serialize) -> Self {
         Self {
             content_type: HeaderValue::from_static("application/json"),

@@ -10,7 +10,7 @@ use super::body::BodyDecoder;
 use super::endpoint::Endpoint;
 use super::event_list::EventList;
 use super::field::{Conditions, Field, Path, Statuses};
-use super::request::Answer;
+use super::request::IngressResponse;
 use super::signature::{Credentials, Scheme, SigningKey};
 use super::submit::Submit;
 use super::unwrap::Unwrap;
@@ -68,7 +68,7 @@ pub enum WithoutTask {
 
 /// What a provider wants in place of our JSON.
 pub struct FixedAnswer {
-    pub answer: Answer,
+    pub answer: IngressResponse,
     /// Patterns of the event types that get it. With none, all do.
     pub events: Vec<String>,
 }

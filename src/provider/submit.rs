@@ -11,8 +11,8 @@ use super::field::Field;
 use super::form::{self, FormArrays};
 use super::placeholder::Values;
 use super::url::{UrlTemplate, with_default_parameter};
-use crate::domain::request::Answer;
-use crate::domain::{Attempt, Blob, LONGEST_PAUSE, RequestToken, TaskId, Time, WithBlobs, sha256};
+use crate::domain::request::SubmissionAnswer;
+use crate::domain::{Attempt, Blob, LONGEST_THROTTLE, RequestToken, TaskId, Time, WithBlobs, sha256};
 use crate::json::{Document, Json, Pointer, Redaction};
 use crate::outbound::{Call, Reply};
 
@@ -140,15 +140,15 @@ impl Submit {
     }
 
     /// What the attempt that began at `at` has shown.
-    pub fn read_reply(&self, at: Time, reply: &Reply, redaction: &Redaction) -> WithBlobs<Answer> {
-        let mut answer = Answer {
+    pub fn read_reply(&self, at: Time, reply: &Reply, redaction: &Redaction) -> WithBlobs<SubmissionAnswer> {
+        let mut answer = SubmissionAnswer {
             retry_after: if reply.is_rate_limit() {
-                reply.asked_wait().map(|wait| wait.min(LONGEST_PAUSE))
+                reply.asked_wait().map(|wait| wait.min(LONGEST_THROTTLE))
             } else {
                 reply.retry_after
             },
             is_rate_limited: reply.is_rate_limit(),
-            ..Answer::bare(Attempt { at, status: reply.status, end: reply.end }, "")
+            ..SubmissionAnswer::bare(Attempt { at, status: reply.status, end: reply.end }, "")
         };
         let mut blobs = Vec::new();
         match self.read_task_id(reply) {

@@ -21,12 +21,12 @@ pub fn frame(key: Key, size: usize, write: impl FnOnce(&mut Vec<u8>)) -> Bytes {
 }
 
 /// The content of a value. Later formats keep this frame, so a right checksum tells them from damage.
-pub fn unframe(key: Key, bytes: &Bytes) -> Result<Bytes, Defect> {
+pub fn unframe(key: Key, bytes: &[u8]) -> Result<&[u8], Defect> {
     let ([format, stated @ ..], content) =
         bytes.split_first_chunk::<HEADER_BYTES>().ok_or(Defect::Damaged)?;
     match *format {
         _ if *stated != checksum(key, *format, content) => Err(Defect::Damaged),
-        FORMAT => Ok(bytes.slice(HEADER_BYTES..)),
+        FORMAT => Ok(content),
         _ => Err(Defect::Newer),
     }
 }

@@ -4,9 +4,13 @@
 //! record and the new, and an import or a repair rebuilds them. So the entries of a stored record must never
 //! change between releases, nor may a constant of the domain from which their times or queues follow.
 
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+
 use super::entry::Entry;
 use crate::domain::message::DeliveryQueue;
 use crate::domain::notification::NotificationState;
+use crate::domain::shared::{SharedState, StateRecord};
 use crate::domain::task::QueryQueue;
 use crate::domain::{ConflictKind, Fingerprint, Hasher, Named, Recipient, Record, SourceName, Time};
 use crate::store::{Index, Key};
@@ -21,7 +25,7 @@ pub const JOURNAL: Index = Index::list("journal");
 /// This finds records by a [`Term`].
 pub const LOOKUP: Index = Index::list("lookup");
 
-pub type Entries = Vec<(Index, Entry)>;
+pub type Entries = SmallVec<[(Index, Entry); 8]>;
 
 /// An index of work that a worker takes up when its time comes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +76,7 @@ impl Queue {
             Self::Deliveries(recipient, DeliveryQueue::Retries) => ("retries", recipient.name()),
             Self::Deliveries(recipient, DeliveryQueue::Replays) => ("replays", recipient.name()),
         };
-        Index::queue([prefix, ":", name].concat())
+        Index::queue(SmolStr::from_iter([prefix, ":", name]))
     }
 
     /// The queue that an index is, if it is one.
@@ -120,9 +124,9 @@ pub fn entries(key: Key, record: &Record) -> Entries {
     if record.is_empty() {
         return Entries::new();
     }
-    let mut entries = Entries::with_capacity(8);
+    let mut entries = Entries::new();
     let mut schedule = |queue: Queue, at: Time| entries.push((queue.index(), Entry::new(at, key)));
-    let source = || record.source.clone();
+    let source = || record.source().clone();
     if let Some(at) = record.next_expiry() {
         schedule(Queue::Expiry, at);
     }
@@ -135,9 +139,7 @@ pub fn entries(key: Key, record: &Record) -> Entries {
     if let Some(at) = record.request().and_then(|request| request.due()) {
         schedule(Queue::Submissions(source()), at);
     }
-    if let Some(at) = record.catch_up().and_then(|catch_up| catch_up.due()) {
-        schedule(Queue::CatchUp(source()), at);
-    }
+
     if let Some(task) = record.task().filter(|task| task.is_listed()) {
         entries.push((TASKS, Entry::new(task.created_at, key)));
     }
@@ -152,6 +154,16 @@ pub fn entries(key: Key, record: &Record) -> Entries {
     }
     add_journal(&mut entries, key, record);
     add_terms(&mut entries, key, record);
+    entries.sort_unstable();
+    entries
+}
+
+/// Every index entry of the shared state at `key`.
+pub fn entries_of_state(key: Key, StateRecord { source, state }: &StateRecord) -> Entries {
+    let next_page = if let SharedState::CatchUp(catch_up) = state { catch_up.due() } else { None };
+    let times = [(Queue::Expiry, state.expires_at()), (Queue::CatchUp(source.clone()), next_page)];
+    let mut entries: Entries =
+        times.into_iter().filter_map(|(queue, at)| Some((queue.index(), Entry::new(at?, key)))).collect();
     entries.sort_unstable();
     entries
 }
@@ -171,9 +183,11 @@ pub(super) fn add_conflict(
     }
 }
 
-fn add_journal(entries: &mut Entries, key: Key, Record { journal, .. }: &Record) {
+fn add_journal(entries: &mut Entries, key: Key, record: &Record) {
+    let journal = record.journal();
     let callbacks = journal.callbacks.iter().map(|callback| callback.at);
-    let mut times: Vec<_> = callbacks.chain(journal.messages.iter().map(|message| message.at)).collect();
+    let mut times: SmallVec<[Time; 8]> =
+        callbacks.chain(journal.messages.iter().map(|message| message.at)).collect();
     times.sort_unstable();
     times.dedup();
     entries.extend(times.into_iter().map(|at| (JOURNAL, Entry::new(at, key))));

@@ -103,3 +103,8 @@ pub fn blob(record: Key, id: BlobId) -> Key {
 pub fn is_blob(key: Key) -> bool {
     matches!(key.tag, BLOB | V1_VALUE)
 }
+
+/// Whether the key holds state that instances share, and not a record about a task, a request or an event.
+pub fn is_shared_state(key: Key) -> bool {
+    matches!(key.tag, RATE_LIMIT | CATCH_UP | BULK_RUN | ENDED_SESSION) || key == DELIVERY_PAUSES
+}

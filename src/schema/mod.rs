@@ -12,10 +12,10 @@ mod unreadable;
 pub mod v1;
 pub mod v2;
 
-pub use blob::{BlobTable, Contents, PackedBlob};
+pub use blob::{BlobTable, Blobs, Contents, PackedBlob};
 pub use entry::Entry;
 pub use indexes::Queue;
-pub use inspect::{Footprint, footprint};
+pub use inspect::{Footprint, decode_state, footprint};
 pub use unreadable::{BadRecord, Defect};
 
 #[cfg(test)]

@@ -35,11 +35,18 @@ fn upgraded() -> Vec<(Key, v1::Upgraded)> {
         }
         (key, record.upgrade(key, &values).unwrap())
     };
-    values.keys().copied().filter(|key| key.tag != keys::V1_VALUE).map(upgrade).collect()
+    let is_record = |key: &Key| key.tag != keys::V1_VALUE && !keys::is_shared_state(*key);
+    values.keys().copied().filter(is_record).map(upgrade).collect()
+}
+
+/// The shared state of the exports of format 1, in format 2.
+fn upgraded_states() -> impl Iterator<Item = (Key, Bytes)> {
+    let states = EXPORTS.into_iter().flat_map(values_of).filter(|(key, _)| keys::is_shared_state(*key));
+    states.map(|(key, value)| (key, v2::encode_state(key, &decode_state(key, &value).unwrap().0)))
 }
 
 fn encode(key: Key, v1::Upgraded { record, blobs }: &v1::Upgraded) -> Bytes {
-    v2::encode(key, record, &BlobTable::new(), |id| blobs.get(&id)).unwrap().0
+    v2::encode(key, record, &BlobTable::default(), |id| blobs.get(id)).unwrap().0
 }
 
 fn defect_of(key: Key, value: impl Into<Bytes>) -> Option<Defect> {
@@ -97,15 +104,16 @@ fn format_2_holds_all_that_format_1_did() {
 /// A change to this snapshot means that stored bytes have changed.
 #[test]
 fn the_bytes_of_format_2_stay() {
-    let describe = |(key, upgraded): (Key, v1::Upgraded)| {
-        let value = encode(key, &upgraded);
+    // What zstd makes of a blob may differ between its versions, and 0.2.0 compressed from this size.
+    let is_plain =
+        |(_, upgraded): &(Key, v1::Upgraded)| upgraded.blobs.iter().all(|(_, blob)| blob.size() < 768);
+    let records =
+        upgraded().into_iter().filter(is_plain).map(|(key, upgraded)| (key, encode(key, &upgraded)));
+    let values: BTreeMap<_, _> = records.chain(upgraded_states()).collect();
+    let describe = |(key, value): (Key, Bytes)| {
         format!("{key} {} bytes, {}\n", value.len(), hex::encode(&domain::sha256(&value)[..8]))
     };
-    // What zstd makes of a blob may differ between its versions.
-    let is_plain = |(_, upgraded): &(Key, v1::Upgraded)| {
-        upgraded.blobs.values().all(|blob| blob.size() == blob.stored_size())
-    };
-    insta::assert_snapshot!(upgraded().into_iter().filter(is_plain).map(describe).collect::<String>());
+    insta::assert_snapshot!(values.into_iter().map(describe).collect::<String>());
 }
 
 #[test]
@@ -113,9 +121,14 @@ fn each_released_record_of_format_2_keeps_its_bytes_and_its_index_entries() {
     let values = values_of(include_str!("../../tests/fixtures/format-2-journal.export"));
     let mut entries = Vec::new();
     for (key, value) in values.filter(|(key, _)| key.tag != keys::BLOB) {
-        let (record, blobs) = v2::decode(key, &value).unwrap();
-        assert_eq!(v2::encode(key, &record, &blobs, |_| None).unwrap().0, value, "{key}");
-        let found = indexes::entries(key, &record).into_iter();
+        let written_again = if keys::is_shared_state(key) {
+            v2::encode_state(key, &v2::decode_state(key, &value).unwrap())
+        } else {
+            let (record, blobs) = v2::decode(key, &value).unwrap();
+            v2::encode(key, &record, &blobs, |_| None).unwrap().0
+        };
+        assert_eq!(written_again, value, "{key}");
+        let found = footprint(key, &value).unwrap().entries.into_iter();
         entries.extend(found.map(|(index, entry)| format!("{} {}", index.name, hex::encode(entry.member()))));
     }
     entries.sort();
@@ -125,11 +138,16 @@ fn each_released_record_of_format_2_keeps_its_bytes_and_its_index_entries() {
 /// The fixtures cannot hold every variant, so this compares the layout with a list of its released numbers.
 #[test]
 fn each_released_number_of_format_2_keeps_its_name() {
-    let released = include_str!("../../tests/fixtures/format-2.numbers");
+    // The fixture has the names of 0.2.0. `Record` has no table, and every exported value has its numbers.
+    let released = include_str!("../../tests/fixtures/format-2.numbers")
+        .replace("4 dedup, ", "4 dedup\nSharedState: ")
+        .replace("\nPause:", "\nThrottle:")
+        .replace("3 pauses", "3 throttles")
+        .replace("CallbackOutcome", "Outcome");
     let tables: BTreeMap<_, _> =
         include_str!("v2/layout.rs").split("!(").skip(1).filter_map(numbers_of).collect();
     assert!(released.lines().count() > 60);
-    for (name, numbers) in released.lines().filter_map(numbers_of) {
+    for (name, numbers) in released.lines().filter_map(numbers_of).filter(|(name, _)| *name != "Record") {
         let missing: Vec<_> = numbers.iter().filter(|number| !tables[name].contains(number)).collect();
         assert!(missing.is_empty(), "{name} has lost {missing:?}");
     }
@@ -161,12 +179,12 @@ fn any_flipped_bit_any_cut_and_another_key_are_damage() {
 fn a_field_that_is_not_known_makes_a_record_newer() {
     let key = keys::task(&"exports".into(), &"T-1".into());
     let record = Record::new("exports".into(), None);
-    let value = v2::encode(key, &record, &BlobTable::new(), |_| None).unwrap().0;
+    let value = v2::encode(key, &record, &BlobTable::default(), |_| None).unwrap().0;
     let content = unframe(key, &value).unwrap();
     // A field's key is four times the distance to the last field's number, plus 0 for a number or 1 for bytes.
     let unknown_field = [4 * 20, 7];
-    let [_, length, inner @ ..] = &content[..] else { panic!("{content:?}") };
-    let beside_the_record = [&content[..], &unknown_field].concat();
+    let [_, length, inner @ ..] = content else { panic!("{content:?}") };
+    let beside_the_record = [content, &unknown_field].concat();
     let inside_the_record = [&[content[0], length + 2], inner, &unknown_field].concat();
     for (content, expected) in [
         (content.to_vec(), None),

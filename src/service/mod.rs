@@ -1,65 +1,33 @@
 //! The use cases. Each loads a record, asks the domain, and saves the result.
 //!
-//! | File | Use cases |
+//! | Folder | Use cases |
 //! |---|---|
-//! | [`ingest`] | A callback arrives |
-//! | [`catch_up`] | Events are read from the provider's list |
-//! | [`tasks`], [`requests`] | What clients and operators do with one task or request |
-//! | [`queries`], [`submissions`], [`rate_limits`], [`timers`], [`push`] | What the workers do |
-//! | [`pull`] | A client's workers receive and acknowledge notifications |
-//! | [`conflicts`], [`notifications`], [`replay`], [`erase`], [`pauses`], [`bulk`] | What operators decide |
-//! | [`callbacks`], [`search`], [`find`], [`timeline`], [`summary`] | What operators look at |
+//! | [`ingest`] | A callback is verified and taken in |
+//! | [`tasks`] | A client registers, reads or reports a task; its timers run |
+//! | [`outbox`] | Notifications are pushed, pulled, paused, retried and replayed |
+//! | [`calls`] | A provider is called: submissions, queries and catch-up |
+//! | [`journal`] | An operator searches, reruns or erases what is stored |
+//! | [`operators`] | An operator decides conflicts, and reads the summary |
+//!
+//! Each use case belongs to a type with private state, and a handler or worker takes only the types that it needs.
+//! [`Services`] builds them all. The files beside the folders are what those types have in common.
 
-mod batch;
-mod breakers;
-mod bulk;
-mod callbacks;
-mod catch_up;
-mod channel;
-mod conflicts;
-mod erase;
-mod find;
+pub mod breakers;
+pub mod calls;
+pub mod filters;
 mod flag;
-mod ignored;
-mod ingest;
-mod notifications;
-mod paging;
-mod pauses;
-mod pull;
-mod push;
-mod queries;
-mod rate_limits;
-mod readiness;
-mod receipt;
-mod receive;
+pub mod ingest;
+pub mod journal;
+mod lists;
+pub mod live_config;
+pub mod operators;
+pub mod outbox;
+pub mod readiness;
+mod records;
 mod registry;
-mod related;
-mod replay;
-mod requests;
-mod resolve_many;
-mod search;
-mod sessions;
-mod state;
-mod submissions;
-mod summary;
-mod tasks;
-mod timeline;
-mod timers;
-mod wait;
+mod services;
+mod states;
+pub mod tasks;
+mod waiters;
 
-pub use breakers::{Peer, SharedBreaker};
-pub use bulk::{BulkJob, Plan, Preview};
-pub use callbacks::CallbackFilter;
-pub use channel::{DeliveryChannel, LeasedDelivery};
-pub use conflicts::ConflictFilter;
-pub use notifications::{NotificationFilter, StateFilter};
-pub use paging::Paging;
-pub use pull::{ReceiptAction, Receive};
-pub use push::PushFailure;
-pub use queries::QueryJob;
-pub use requests::Submission;
-pub use search::TaskFilter;
-pub use state::Service;
-pub use submissions::RequestJob;
-pub use tasks::TaskOptions;
-pub use timers::TimerWork;
+pub use services::Services;

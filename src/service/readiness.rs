@@ -3,17 +3,38 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::state::Service;
+use arc_swap::ArcSwapOption;
+use derive_new::new;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::flag::Flag;
 use crate::store::{Health, StoreError};
-use crate::txn::{Error, Result};
+use crate::txn::{Error, Result, Storage};
 
 /// How long a use case waits for the upgrade, before it asks its caller to come back.
 const UPGRADE_WAIT: Duration = Duration::from_secs(15);
 
-impl Service {
+#[derive(new)]
+pub struct Readiness {
+    storage: Arc<Storage>,
+    /// This is cancelled at shutdown, which ends every wait.
+    #[new(default)]
+    pub draining: CancellationToken,
+    /// What the last probe found, or `None` if the store did not take commits then.
+    #[new(default)]
+    health: ArcSwapOption<Health>,
+    /// Whether every record of format 1 has been rewritten, as far as this instance knows.
+    #[new(default)]
+    is_upgraded: Flag,
+    #[new(default)]
+    upgrade_wanted: Notify,
+}
+
+impl Readiness {
     /// Checks that the store takes commits, and remembers the answer for `/readyz`.
     pub async fn probe(&self) -> Result<Health, StoreError> {
-        let probed = self.env.store.probe().await;
+        let probed = self.storage.env.store.probe().await;
         self.health.store(probed.as_ref().ok().copied().map(Arc::new));
         probed
     }
@@ -23,13 +44,22 @@ impl Service {
         if self.draining.is_cancelled() { None } else { self.health.load().as_deref().copied() }
     }
 
-    pub(super) async fn is_upgrading(&self) -> Result<bool, StoreError> {
+    pub async fn is_upgrading(&self) -> Result<bool, StoreError> {
         Ok(self.storage.admit().await?.is_some() && !self.is_upgraded.get())
+    }
+
+    pub fn note_upgraded(&self) {
+        self.is_upgraded.set(true);
+    }
+
+    /// Completes when a use case cannot go on before the upgrade has finished.
+    pub async fn until_upgrade_is_wanted(&self) {
+        self.upgrade_wanted.notified().await;
     }
 
     /// Records of format 1 are missing from the journal's indexes, so whatever relies on those has them
     /// rewritten first. It never gives a partial answer.
-    pub(super) async fn await_upgrade(&self) -> Result<()> {
+    pub async fn await_upgrade(&self) -> Result<()> {
         if !self.is_upgrading().await? {
             return Ok(());
         }

@@ -1,9 +1,10 @@
 //! The applications: they register and submit tasks, and take or refuse what is pushed and pulled.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -122,8 +123,7 @@ pub async fn pull(world: Arc<World>, leases: Leases) {
         for item in received.items() {
             let (id, now) = (item["id"].as_str().unwrap(), world.elapsed());
             if now < held_until {
-                let is_free =
-                    leases.lock().unwrap().insert(id.into(), held_until).is_none_or(|until| until <= now);
+                let is_free = leases.lock().insert(id.into(), held_until).is_none_or(|until| until <= now);
                 world.judge(task_of(&item["body"]["data"]), |ledger, clock| {
                     require(
                         is_free || ledger.has_lost_writes || !clock.error.is_zero(),
@@ -145,7 +145,7 @@ pub async fn pull(world: Arc<World>, leases: Leases) {
         }
         for (action, items) in answers {
             sleep(world.millis(1..=50)).await;
-            items.iter().for_each(|item| _ = leases.lock().unwrap().remove(item["id"].as_str().unwrap()));
+            items.iter().for_each(|item| _ = leases.lock().remove(item["id"].as_str().unwrap()));
             post(
                 action,
                 json!({ "receipts": items.iter().map(|item| &item["receipt"]).collect::<Vec<_>>() }),

@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use super::faults::Fault;
 use super::instance::Answer;
-use super::model::{Clock, DEADLINE, Ledger, News, RETENTION, Start, Verdict, is_terminal, require};
+use super::model::{
+    Clock, DEADLINE, Ledger, OutcomeChannel, RETENTION, Start, Verdict, is_terminal, require,
+};
 use super::provider;
 use super::world::{DAY, SECOND, TaskNumber, World};
 
@@ -54,7 +56,7 @@ pub async fn request_ends(world: &World, task: TaskNumber) -> String {
 /// Waits for the query that settles a task. Nothing is waited for where a callback has been acknowledged.
 pub async fn query_settles(world: &Arc<World>, task: TaskNumber) {
     let script = world.ledger(task, |ledger| ledger.script);
-    if script.news != News::QueriesOnly {
+    if script.news != OutcomeChannel::QueriesOnly {
         return;
     }
     loop {
@@ -132,8 +134,8 @@ pub async fn check_task(world: &Arc<World>, task: TaskNumber) {
 }
 
 fn has_missed_deadline(ledger: &Ledger, task: &Value, clock: Clock) -> bool {
-    let is_overdue =
-        ledger.script.news == News::AfterDeadline && clock.now > ledger.touched + DEADLINE + clock.error;
+    let is_overdue = ledger.script.news == OutcomeChannel::AfterDeadline
+        && clock.now > ledger.touched + DEADLINE + clock.error;
     let is_queued =
         task["conflicts"][0].is_string() && ledger.has_taken(ledger.script.client, "task.unknown", 0);
     is_overdue && !ledger.has_lost_writes && !(task["state"] == "unknown" && is_queued)
@@ -144,7 +146,7 @@ fn check_told(ledger: &Ledger, task: &Value, clock: Clock) -> Verdict {
     let script = ledger.script;
     let (state, revision) =
         (task["state"].as_str().unwrap_or_default(), task["revision"].as_u64().unwrap_or_default());
-    if script.news == News::AfterDeadline {
+    if script.news == OutcomeChannel::AfterDeadline {
         return require(
             !has_missed_deadline(ledger, task, clock),
             "promise 4: an overdue task is unknown, told of and queued",
@@ -175,7 +177,7 @@ fn check_on_time(world: &World, task: TaskNumber) {
         let taken_at = ledger.told(ledger.script.client, "task.settled", 1).and_then(|told| told.taken_at);
         (ledger.script, ledger.was_damaged, ledger.known_since, taken_at)
     });
-    let is_polled = script.news == News::QueriesOnly;
+    let is_polled = script.news == OutcomeChannel::QueriesOnly;
     let is_in_trouble =
         script.refused_with.is_some() || was_damaged || (is_polled && script.has_failing_queries);
     let (Some(known), Some(taken), false) = (known_since, taken_at, is_in_trouble) else { return };

@@ -144,7 +144,7 @@ async fn cause_one(world: &Arc<World>, fault: Fault, tasks: &std::ops::Range<Tas
         OtherConfig => {
             let instance = &mut world.instances()[position];
             instance.knows_all = knows_all;
-            instance.service.reload(config(knows_all));
+            instance.services.config.reload(config(knows_all));
         }
         StoreDown | ProviderDown | ApplicationDown => {
             let end = Instant::now() + world.millis(100..=8000);

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::json;
+use smallvec::smallvec;
 
 use super::model::{DEADLINE, REMEMBER, RETENTION, Start};
 use super::world::{TaskNumber, World};
@@ -102,6 +103,6 @@ fn write(world: &World, key: Key, record: &impl Serialize) {
     let index_changes = entries.map(|(index, entry)| (index, entry.member(), IndexChange::Add)).collect();
     world
         .contents()
-        .commit([1; 8], Commit { writes: vec![(key, Some(value))], index_changes, ..Commit::default() })
+        .commit([1; 8], Commit { writes: smallvec![(key, Some(value))], index_changes, ..Commit::default() })
         .unwrap();
 }

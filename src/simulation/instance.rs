@@ -22,15 +22,15 @@ use crate::config::Config;
 use crate::domain::End;
 use crate::env::Env;
 use crate::http::server::Port;
-use crate::http::{Shared, port_router};
+use crate::http::{HttpState, port_router};
 use crate::outbound::{Call, Reply, Transport};
-use crate::service::Service;
+use crate::service::Services;
+use crate::store::StoreError;
 use crate::store::memory::{Link, Memory};
-use crate::store::{Store, StoreError};
 
 #[derive(Clone)]
 pub struct Instance {
-    pub service: Arc<Service>,
+    pub services: Arc<Services>,
     pub process: Arc<Process>,
     /// Whether its config has every client and every call to the provider. The first instance's always has.
     pub knows_all: bool,
@@ -100,22 +100,24 @@ impl Instance {
         let mut memory =
             Memory::connect(world.store.clone(), Some(Box::new(network.clone())), world.true_time());
         memory.parallel_commits = world.pick(&[1, 4]);
-        let env = Env::new(
-            Store::Memory(memory),
-            Box::new(network),
-            StdRng::seed_from_u64(world.number(0..=u64::MAX)),
-        );
-        let service = Arc::new(Service::start(env, config(knows_all)));
+        let env =
+            Env::new(Box::new(memory), Box::new(network), StdRng::seed_from_u64(world.number(0..=u64::MAX)));
+        let services = Arc::new(Services::start(env, config(knows_all)));
         tokio::spawn(
-            process.has_crashed.clone().run_until_cancelled_owned(crate::workers::run(service.clone())),
+            process.has_crashed.clone().run_until_cancelled_owned(crate::workers::run(services.clone())),
         );
-        Self { router: port_router(&Shared::new(service.clone()), Port::Shared), service, process, knows_all }
+        Self {
+            router: port_router(&HttpState::new(services.clone()), Port::Shared),
+            services,
+            process,
+            knows_all,
+        }
     }
 
     /// What is left of its tasks can do nothing, and ends by itself.
     pub fn crash(&self) {
         self.process.has_crashed.cancel();
-        self.service.draining.cancel();
+        self.services.readiness.draining.cancel();
     }
 }
 
@@ -202,7 +204,8 @@ impl World {
     pub async fn call(&self, line: &str, header: (&str, &str), body: Bytes) -> Answer {
         // Only the provider calls an instance that may not know it yet.
         let is_fit = |instance: &&Instance| {
-            !instance.service.draining.is_cancelled() && (instance.knows_all || line.contains("/hooks/"))
+            !instance.services.readiness.draining.is_cancelled()
+                && (instance.knows_all || line.contains("/hooks/"))
         };
         let chosen = {
             let instances = self.instances();
@@ -256,7 +259,9 @@ impl World {
     /// Ends an instance, gracefully or wherever it happens to be, and starts another in its place.
     pub async fn restart(self: Arc<Self>, position: usize, is_crash: bool, knows_all: bool) {
         let old = self.instances()[position].clone();
-        if old.service.draining.is_cancelled() || old.process.steps_to_crash.load(Relaxed) < u64::MAX / 2 {
+        if old.services.readiness.draining.is_cancelled()
+            || old.process.steps_to_crash.load(Relaxed) < u64::MAX / 2
+        {
             return;
         } else if is_crash {
             old.process.steps_to_crash.store(self.number(0..=60), Relaxed);
@@ -264,7 +269,7 @@ impl World {
             self.counts().crashes += 1;
             old.crash();
         }
-        old.service.draining.cancel();
+        old.services.readiness.draining.cancel();
         self.note(None, format!("instance {position} {}", if is_crash { "crashes" } else { "drains" }));
         sleep(self.millis(0..=2000)).await;
         let new = Instance::start(&self, knows_all);

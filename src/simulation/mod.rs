@@ -25,20 +25,15 @@ mod run;
 mod world;
 
 use std::ops::RangeInclusive;
-use std::sync::Mutex;
 
 use self::world::Counts;
+use parking_lot::Mutex;
 
 /// These take about a minute in a build without optimisation.
 const FIXED_SEEDS: RangeInclusive<u64> = 1..=24;
 
 /// No further seed is begun once this many have failed.
 const MAX_FAILURES: usize = 5;
-
-/// The binary's allocator is much faster than the system's.
-#[cfg(feature = "cli")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// `scripts/simulate` names other seeds in `SIMULATE_SEEDS`.
 #[test]
@@ -49,17 +44,17 @@ fn the_promises_hold() {
     });
     let is_one = seeds.start() == seeds.end();
     let (seeds, total, failed) = (Mutex::new(seeds), Mutex::new(Counts::default()), Mutex::new(Vec::new()));
-    let next_seed = || seeds.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < MAX_FAILURES);
+    let next_seed = || seeds.lock().next().filter(|_| failed.lock().len() < MAX_FAILURES);
     let work = || {
         while let Some(seed) = next_seed() {
             match run::run(seed) {
                 Ok((counts, hash)) => {
                     println!("seed {seed}: {counts}, hash {hash:016x}");
-                    total.lock().unwrap().add(counts);
+                    total.lock().add(counts);
                 }
                 Err(story) => {
                     println!("{story}\nseed {seed} failed; `scripts/simulate {seed}` repeats it");
-                    failed.lock().unwrap().push(seed);
+                    failed.lock().push(seed);
                 }
             }
         }
@@ -67,9 +62,9 @@ fn the_promises_hold() {
     std::thread::scope(|scope| {
         (0..std::thread::available_parallelism().map_or(1, usize::from)).for_each(|_| _ = scope.spawn(work))
     });
-    assert_eq!(*failed.lock().unwrap(), [0; 0], "these seeds failed");
+    assert_eq!(*failed.lock(), [0; 0], "these seeds failed");
     if !is_one {
-        println!("all seeds: {}", total.lock().unwrap());
+        println!("all seeds: {}", total.lock());
     }
 }
 

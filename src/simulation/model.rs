@@ -34,7 +34,7 @@ pub struct Script {
     pub source: &'static str,
     pub client: &'static str,
     pub start: Start,
-    pub news: News,
+    pub news: OutcomeChannel,
     /// The state that the provider has for it in the end.
     pub outcome: &'static str,
     pub result_bytes: usize,
@@ -57,7 +57,7 @@ pub enum Start {
 
 /// How the provider makes its outcome known.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum News {
+pub enum OutcomeChannel {
     Callbacks,
     QueriesOnly,
     /// It has none until long after the deadline.

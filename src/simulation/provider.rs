@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::faults::Fault;
 use super::instance::{Answer, reply};
-use super::model::{News, Start, is_terminal, require};
+use super::model::{OutcomeChannel, Start, is_terminal, require};
 use super::operator;
 use super::world::{HOUR, TaskNumber, World};
 use crate::domain::End;
@@ -22,7 +22,7 @@ const KEY_HOURS: u32 = 30;
 /// Works on a task that exists, and tells of it.
 pub async fn work(world: Arc<World>, task: TaskNumber) {
     let script = world.ledger(task, |ledger| ledger.script);
-    if script.news == News::AfterDeadline {
+    if script.news == OutcomeChannel::AfterDeadline {
         return;
     }
     let mut events = vec![("E-end", script.outcome)];
@@ -50,12 +50,12 @@ pub async fn work(world: Arc<World>, task: TaskNumber) {
         let now = world.elapsed();
         world.ledger(task, |ledger| {
             ledger.is_finished = true;
-            if script.news == News::QueriesOnly {
+            if script.news == OutcomeChannel::QueriesOnly {
                 ledger.known_since = Some(now);
             }
         });
     };
-    events.retain(|_| script.news == News::Callbacks);
+    events.retain(|_| script.news == OutcomeChannel::Callbacks);
     let copies: Vec<_> =
         events.into_iter().flat_map(|event| vec![event; world.number(1..=6) as usize]).map(send).collect();
     futures_util::future::join(finish, join_all(copies)).await;

@@ -11,7 +11,7 @@ use tokio::time::{advance, sleep};
 use super::application::{self, task_of};
 use super::faults::{self, Fault};
 use super::instance::Instance;
-use super::model::{Ledger, News, REMEMBER, RETENTION, Script, Start};
+use super::model::{Ledger, OutcomeChannel, REMEMBER, RETENTION, Script, Start};
 use super::world::{Counts, DAY, HOUR, SECOND, TaskNumber, World};
 use super::{audit, format_1, operator, provider};
 use crate::schema::keys;
@@ -87,9 +87,9 @@ impl Run {
         let world = &self.world;
         let (source, start) = (world.pick(&["exports", "payouts"]), world.pick(starts));
         let news = match world.number(0..=19) {
-            0 if start == Start::Registered => News::AfterDeadline,
-            1..=4 if source == "exports" && start != Start::RegisteredLate => News::QueriesOnly,
-            _ => News::Callbacks,
+            0 if start == Start::Registered => OutcomeChannel::AfterDeadline,
+            1..=4 if source == "exports" && start != Start::RegisteredLate => OutcomeChannel::QueriesOnly,
+            _ => OutcomeChannel::Callbacks,
         };
         let script = |number| Script {
             number,
@@ -155,9 +155,9 @@ impl Run {
         if world.faults().has(Fault::OtherConfig) {
             operator::replay_for_subscriber(&world, began).await;
         }
-        let (late, settled): (Vec<TaskNumber>, Vec<_>) = tasks
-            .iter()
-            .partition(|task| world.ledger(**task, |ledger| ledger.script.news == News::AfterDeadline));
+        let (late, settled): (Vec<TaskNumber>, Vec<_>) = tasks.iter().partition(|task| {
+            world.ledger(**task, |ledger| ledger.script.news == OutcomeChannel::AfterDeadline)
+        });
         self.unfinished.extend(late);
         self.settled.extend(settled);
         let replayed: Vec<_> = self
@@ -269,8 +269,8 @@ impl Run {
     }
 
     /// A connection that never waits, so that what it reads is one moment of the store.
-    fn direct_store(&self) -> Store {
-        Store::Memory(Memory::connect(self.world.store.clone(), None, self.world.true_time()))
+    fn direct_store(&self) -> Memory {
+        Memory::connect(self.world.store.clone(), None, self.world.true_time())
     }
 }
 
@@ -287,7 +287,7 @@ async fn go_on(world: Arc<World>, task: TaskNumber) {
             )
             .await;
     } else {
-        world.ledger(task, |ledger| ledger.script.news = News::Callbacks);
+        world.ledger(task, |ledger| ledger.script.news = OutcomeChannel::Callbacks);
         provider::work(world, task).await;
     }
 }

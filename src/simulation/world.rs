@@ -3,9 +3,10 @@
 use std::fmt;
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -87,7 +88,7 @@ impl World {
     }
 
     pub fn number(&self, range: RangeInclusive<u64>) -> u64 {
-        self.random.lock().unwrap().u64(range)
+        self.random.lock().u64(range)
     }
 
     pub fn millis(&self, range: RangeInclusive<u64>) -> Duration {
@@ -95,7 +96,7 @@ impl World {
     }
 
     pub fn chance(&self, probability: f64) -> bool {
-        probability > 0.0 && self.random.lock().unwrap().f64() < probability
+        probability > 0.0 && self.random.lock().f64() < probability
     }
 
     pub fn pick<T: Clone>(&self, all: &[T]) -> T {
@@ -111,41 +112,41 @@ impl World {
     }
 
     pub fn faults(&self) -> MutexGuard<'_, Faults> {
-        self.faults.lock().unwrap()
+        self.faults.lock()
     }
 
     pub fn instances(&self) -> MutexGuard<'_, Vec<Instance>> {
-        self.instances.lock().unwrap()
+        self.instances.lock()
     }
 
     pub fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap()
+        self.counts.lock()
     }
 
     pub fn contents(&self) -> MutexGuard<'_, Contents> {
-        self.store.lock().unwrap()
+        self.store.lock()
     }
 
     pub fn add_task(&self, ledger: impl FnOnce(TaskNumber) -> Ledger) -> TaskNumber {
         let task = self.task_count();
         let ledger = ledger(task);
-        self.ledgers.lock().unwrap().push(ledger);
+        self.ledgers.lock().push(ledger);
         self.counts().tasks += 1;
         task
     }
 
     pub fn task_count(&self) -> usize {
-        self.ledgers.lock().unwrap().len()
+        self.ledgers.lock().len()
     }
 
     pub fn ledger<T>(&self, task: TaskNumber, action: impl FnOnce(&mut Ledger) -> T) -> T {
-        action(&mut self.ledgers.lock().unwrap()[task])
+        action(&mut self.ledgers.lock()[task])
     }
 
     /// Adds a line to a task's story, or to the faults' if there is no task, and to the run's hash.
     pub fn note(&self, task: Option<TaskNumber>, line: String) {
         let at = self.elapsed();
-        let mut history = self.history.lock().unwrap();
+        let mut history = self.history.lock();
         history.write_u128(at.as_millis());
         history.write(line.as_bytes());
         match task {
@@ -179,7 +180,7 @@ impl World {
         lines.sort_by_key(|(at, _)| *at);
         let story: String =
             lines.iter().map(|(at, line)| format!("{:>12.3} s  {line}\n", at.as_secs_f64())).collect();
-        *self.failure.lock().unwrap() = Some(format!(
+        *self.failure.lock() = Some(format!(
             "{faults}\n{script}\n{story}{:>12.3} s  BROKEN: {why}",
             self.elapsed().as_secs_f64()
         ));
@@ -187,12 +188,12 @@ impl World {
     }
 
     pub fn set_bound(&self, bound: Option<Duration>) {
-        *self.due.lock().unwrap() = bound.map(|bound| self.elapsed() + bound);
+        *self.due.lock() = bound.map(|bound| self.elapsed() + bound);
     }
 
     /// Waits before another try. It fails the run if that is still needed long after the faults have stopped.
     pub async fn wait_to_retry(&self, task: Option<TaskNumber>, what: &str) {
-        if self.due.lock().unwrap().is_some_and(|due| self.elapsed() > due) {
+        if self.due.lock().is_some_and(|due| self.elapsed() > due) {
             self.fail(task, &format!("liveness: without faults, it still waits for {what}"));
         }
         sleep(self.millis(100..=2000)).await;
@@ -200,7 +201,7 @@ impl World {
 
     pub fn result(&self) -> Result<(Counts, u64), String> {
         let counts = Counts { days: self.elapsed().as_secs() / DAY.as_secs(), ..*self.counts() };
-        self.failure.lock().unwrap().take().map_or(Ok((counts, self.history.lock().unwrap().finish())), Err)
+        self.failure.lock().take().map_or(Ok((counts, self.history.lock().finish())), Err)
     }
 }
 

@@ -3,10 +3,10 @@
 //! A jump is believed only once it has lasted. Otherwise a clock that is a day ahead for a moment would
 //! expire a day's records, and schedule work that then waits for a day.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::domain::Time;
@@ -56,7 +56,7 @@ impl ServerClock {
     fn observe_at(&self, time: Time, instant: Instant) {
         let expected = self.at(instant);
         let has_jumped = time.since(expected).max(expected.since(time)) > JUMP;
-        let mut trust = self.trust.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut trust = self.trust.lock();
         match *trust {
             Trust::Steady if has_jumped => *trust = Trust::JumpedAt(instant),
             Trust::JumpedAt(since) if has_jumped && instant.duration_since(since) < BELIEVED_AFTER => {}

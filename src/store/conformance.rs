@@ -1,17 +1,14 @@
 //! One suite that every store has to pass, on real servers.
 
-#[allow(unused, reason = "shared with the integration tests, which use the rest")]
-#[path = "../../tests/it/support/servers.rs"]
-mod servers;
-
 use bytes::Bytes;
 use futures_util::future::join_all;
-use servers::{Deployment, Server};
+use smallvec::smallvec;
 
 use super::*;
-use crate::domain::{Fingerprint, Hasher};
+use crate::domain::{Fingerprint, Hasher, Time};
+use crate::servers::{self, Deployment, Server};
 
-const QUEUE: Index = Index { name: std::borrow::Cow::Borrowed("queue"), is_queue: true };
+const QUEUE: Index = Index { name: smol_str::SmolStr::new_static("queue"), is_queue: true };
 
 fn key(n: u32) -> Key {
     Key::new(b'x', Hasher::default().part(n.to_be_bytes()))
@@ -24,14 +21,14 @@ fn member(millis: u64, key: Key) -> Member {
 fn put(key: Key, expected: Option<Version>, value: &'static str) -> Commit {
     Commit {
         partition: key.partition(),
-        preconditions: vec![(key, expected)],
-        writes: vec![(key, Some(value.into()))],
+        preconditions: smallvec![(key, expected)],
+        writes: smallvec![(key, Some(value.into()))],
         ..Commit::default()
     }
 }
 
 /// Says for each commit whether it was made.
-async fn commit(store: &Store, version: u8, commits: Vec<Commit>) -> Vec<bool> {
+async fn commit(store: &dyn Store, version: u8, commits: Vec<Commit>) -> Vec<bool> {
     store
         .commit([version; 8], commits)
         .await
@@ -40,11 +37,11 @@ async fn commit(store: &Store, version: u8, commits: Vec<Commit>) -> Vec<bool> {
         .collect()
 }
 
-async fn value(store: &Store, key: Key) -> Option<Bytes> {
+async fn value(store: &dyn Store, key: Key) -> Option<Bytes> {
     store.read(&[key]).await.unwrap().pop().unwrap().map(|stored| stored.value)
 }
 
-async fn preconditions_hold_for_presence_and_absence(store: &Store) {
+async fn preconditions_hold_for_presence_and_absence(store: &dyn Store) {
     let (a, b) = (key(1), key(2));
     assert_eq!(commit(store, 1, vec![put(a, None, "one")]).await, [true]);
     assert_eq!(
@@ -60,19 +57,19 @@ async fn preconditions_hold_for_presence_and_absence(store: &Store) {
 
     // A record that is deleted and made again is not the one that was read.
     assert_eq!(
-        commit(store, 3, vec![Commit { writes: vec![(a, None)], ..put(a, Some([1; 8]), "") }]).await,
+        commit(store, 3, vec![Commit { writes: smallvec![(a, None)], ..put(a, Some([1; 8]), "") }]).await,
         [true]
     );
     assert_eq!(commit(store, 4, vec![put(a, None, "one")]).await, [true]);
     assert_eq!(commit(store, 5, vec![put(a, Some([1; 8]), "stale")]).await, [false]);
 }
 
-async fn one_of_many_racers_wins(store: &Store) {
+async fn one_of_many_racers_wins(store: &dyn Store) {
     let landed = join_all((10..50).map(|token| commit(store, token, vec![put(key(3), None, "mine")]))).await;
     assert_eq!(landed.concat().into_iter().filter(|won| *won).count(), 1);
 }
 
-async fn ranges_are_ordered_and_cursors_exact(store: &Store) {
+async fn ranges_are_ordered_and_cursors_exact(store: &dyn Store) {
     let change = |n: u32, change| Commit {
         partition: key(n).partition(),
         index_changes: vec![(QUEUE, member(1000 + u64::from(n % 3) * 255, key(n)), change)],
@@ -97,6 +94,8 @@ async fn ranges_are_ordered_and_cursors_exact(store: &Store) {
         assert_eq!(paged, expected);
         expected.reverse();
     }
+    let backwards = Range { from: member(1256, key(0)), before: member(1000, key(0)), ..Range::all() };
+    assert!(store.range(&QUEUE, &backwards, 5).await.unwrap().is_empty());
     assert!(store.range(&Index::list("absent"), &Range::all(), 5).await.unwrap().is_empty());
     assert_eq!(store.index_names().await.unwrap(), ["queue"]);
 
@@ -115,7 +114,7 @@ async fn ranges_are_ordered_and_cursors_exact(store: &Store) {
 }
 
 /// Lua's `unpack` fails at 8,000 items.
-async fn a_large_commit_is_made_whole_and_is_scanned(store: &Store) {
+async fn a_large_commit_is_made_whole_and_is_scanned(store: &dyn Store) {
     let keys: Vec<_> = (0..9000_u64).map(|n| key(4).child(b'y', Fingerprint(n.to_be_bytes()))).collect();
     let txn = |value: Option<Bytes>, expected| {
         let change = if value.is_some() { IndexChange::Add } else { IndexChange::Remove };
@@ -141,7 +140,44 @@ async fn a_large_commit_is_made_whole_and_is_scanned(store: &Store) {
     assert_eq!((store.count(&Index::list("big")).await.unwrap(), value(store, keys[0]).await), (0, None));
 }
 
-async fn conforms(store: &Store) {
+/// The Cluster client resends by itself when a reply is lost. Other commits can land between the two copies.
+async fn a_commit_that_is_sent_twice_is_made_once(store: &dyn Store) {
+    let (list, entry) = (Index::list("twice"), member(0, key(5)));
+    let changing =
+        |change, commit| Commit { index_changes: vec![(list.clone(), entry.clone(), change)], ..commit };
+    let first = changing(IndexChange::Add, put(key(5), None, "once"));
+    assert_eq!(commit(store, 60, vec![first.clone()]).await, [true]);
+    let removal =
+        changing(IndexChange::Remove, Commit { partition: key(5).partition(), ..Commit::default() });
+    assert_eq!(commit(store, 61, vec![removal]).await, [true]);
+    assert_eq!(commit(store, 60, vec![first.clone()]).await, [true]);
+    assert_eq!(store.count(&list).await.unwrap(), 0);
+
+    assert_eq!(commit(store, 62, vec![put(key(5), Some([60; 8]), "later")]).await, [true]);
+    assert_eq!(commit(store, 60, vec![first]).await, [false]);
+    assert_eq!(value(store, key(5)).await.unwrap(), "later");
+}
+
+/// `set_full` makes the store full, or gives it room again.
+async fn a_full_store_refuses_new_work_and_can_be_drained(store: &dyn Store, set_full: impl Fn(bool)) {
+    let (old, new) = (key(6), key(7));
+    let new_work = || Commit { needs_room: true, ..put(new, None, "new") };
+    assert_eq!(commit(store, 70, vec![put(old, None, "pending")]).await, [true]);
+    set_full(true);
+    assert!(store.probe().await.is_err());
+    let results = store.commit([71; 8], vec![new_work(), put(old, Some([70; 8]), "delivered")]).await;
+    assert!(
+        matches!(results[..], [Err(StoreError::Unavailable(_)), Ok(CommitResult::Committed)]),
+        "{results:?}"
+    );
+    assert_eq!((value(store, new).await, value(store, old).await), (None, Some("delivered".into())));
+
+    set_full(false);
+    servers::eventually("the store has room", async || store.probe().await.ok()).await;
+    assert_eq!(commit(store, 72, vec![new_work()]).await, [true]);
+}
+
+async fn conforms(store: &dyn Store, set_full: impl Fn(bool)) {
     store.probe().await.unwrap();
     let durability = store.durability().await.unwrap();
     assert_eq!(durability.level == DurabilityLevel::Synced, durability.kind != "memory");
@@ -154,26 +190,36 @@ async fn conforms(store: &Store) {
     one_of_many_racers_wins(store).await;
     ranges_are_ordered_and_cursors_exact(store).await;
     a_large_commit_is_made_whole_and_is_scanned(store).await;
+    a_commit_that_is_sent_twice_is_made_once(store).await;
+    a_full_store_refuses_new_work_and_can_be_drained(store, set_full).await;
 }
 
 async fn redis_conforms(deployment: Deployment) {
-    let store = Store::open(&Settings::Redis(RedisSettings::parse(&deployment.url).unwrap().into())).unwrap();
-    conforms(&store).await;
-    // The Cluster client resends by itself, so a commit has to know its own version.
-    for _ in 0..2 {
-        assert_eq!(commit(&store, 60, vec![put(key(5), None, "once")]).await, [true]);
-    }
+    let store = open(&Settings::Redis(RedisSettings::parse(&deployment.url).unwrap().into())).unwrap();
+    let set_full = |is_full| {
+        let command = format!("CONFIG SET maxmemory {}", u8::from(is_full));
+        deployment.nodes.iter().for_each(|node| node.run(&command));
+    };
+    conforms(&*store, set_full).await;
 }
 
 #[tokio::test]
 async fn memory() {
-    conforms(&Store::Memory(memory::Memory::starting_at(system_time()))).await;
+    let store = memory::Memory::starting_at(system_time());
+    conforms(&store, |is_full| store.contents().is_full = is_full).await;
 }
 
+/// `tests/it/faults.rs` fills a real file.
 #[tokio::test]
 async fn embedded() {
     let folder = tempfile::tempdir().unwrap();
-    conforms(&Store::open(&Settings::Embedded(folder.path().into())).unwrap()).await;
+    let store = embedded::Embedded::open(folder.path()).unwrap();
+    let set_full = |is_full| {
+        if is_full {
+            store.file.pretend_full();
+        }
+    };
+    conforms(&store, set_full).await;
 }
 
 #[tokio::test]

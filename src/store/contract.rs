@@ -1,10 +1,10 @@
 //! The types in which every store is spoken to.
 
-use std::borrow::Cow;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 use super::key::Key;
 use crate::domain::{Time, named};
@@ -12,7 +12,7 @@ use crate::domain::{Time, named};
 /// An ordered set of [`Member`]s.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Index {
-    pub name: Cow<'static, str>,
+    pub name: SmolStr,
     /// The members of a queue begin with the time at which they are due, as six bytes.
     pub is_queue: bool,
 }
@@ -50,9 +50,9 @@ pub struct Stored {
 pub struct Commit {
     pub partition: u8,
     /// The version that each key must still have, or `None` if it must still be absent.
-    pub preconditions: Vec<(Key, Option<Version>)>,
+    pub preconditions: SmallVec<[(Key, Option<Version>); 2]>,
     /// `None` deletes the key.
-    pub writes: Vec<(Key, Option<Bytes>)>,
+    pub writes: SmallVec<[(Key, Option<Bytes>); 1]>,
     pub index_changes: Vec<(Index, Member, IndexChange)>,
     /// A full store refuses a commit that needs room, so that it can still make those that free some.
     pub needs_room: bool,
@@ -126,10 +126,10 @@ pub fn system_time() -> Time {
 
 impl Index {
     pub const fn list(name: &'static str) -> Self {
-        Self { name: Cow::Borrowed(name), is_queue: false }
+        Self { name: SmolStr::new_static(name), is_queue: false }
     }
 
-    pub fn queue(name: impl Into<Cow<'static, str>>) -> Self {
+    pub fn queue(name: impl Into<SmolStr>) -> Self {
         Self { name: name.into(), is_queue: true }
     }
 }

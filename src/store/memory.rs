@@ -3,9 +3,11 @@
 //! Its clock is tokio's, so a test that pauses time can let days pass at once.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use futures_util::future::BoxFuture;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -15,6 +17,7 @@ use super::contract::{
     Scan, StoreError, Stored, Version, time_of,
 };
 use super::format::Format;
+use super::interface::{Capabilities, Store};
 use super::key::Key;
 use crate::domain::Time;
 
@@ -73,98 +76,7 @@ impl Memory {
     }
 
     pub fn contents(&self) -> MutexGuard<'_, Contents> {
-        self.contents.lock().unwrap()
-    }
-
-    pub fn now(&self) -> Time {
-        if self.link.is_some() { self.store_clock.now() } else { self.contents().now() }
-    }
-
-    pub fn local_time(&self) -> Time {
-        self.local_clock.now()
-    }
-
-    pub async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {
-        let keys = keys.to_vec();
-        self.ask(move |contents| keys.iter().map(|key| contents.values.get(key).cloned()).collect()).await
-    }
-
-    pub async fn commit(
-        &self,
-        version: Version,
-        commits: Vec<Commit>,
-    ) -> Vec<Result<CommitResult, StoreError>> {
-        tokio::task::yield_now().await;
-        let count = commits.len();
-        let results = self.request(true, move |contents| {
-            commits.into_iter().map(|commit| contents.commit(version, commit)).collect()
-        });
-        results.await.unwrap_or_else(|error| vec![Err(error); count])
-    }
-
-    pub async fn range(&self, index: &Index, range: &Range, limit: usize) -> Result<Vec<Member>, StoreError> {
-        let (name, Range { from, before, direction }) = (index.name.clone(), range.clone());
-        self.ask(move |contents| {
-            let members = contents.indexes.get(&*name).map(|members| members.range(from..before));
-            let members = members.into_iter().flatten().cloned();
-            match direction {
-                Direction::Ascending => members.take(limit).collect(),
-                Direction::Descending => members.rev().take(limit).collect(),
-            }
-        })
-        .await
-    }
-
-    pub async fn count(&self, index: &Index) -> Result<u64, StoreError> {
-        let name = index.name.clone();
-        self.ask(move |contents| contents.indexes.get(&*name).map_or(0, |members| members.len() as u64)).await
-    }
-
-    pub async fn queue_heads(&self) -> Result<Vec<(String, Time)>, StoreError> {
-        let head = |(name, members): (&String, &BTreeSet<Member>)| {
-            members.first().map(|first| (name.clone(), time_of(first)))
-        };
-        self.ask(move |contents| contents.indexes.iter().filter_map(head).collect()).await
-    }
-
-    pub async fn index_names(&self) -> Result<Vec<String>, StoreError> {
-        self.ask(|contents| contents.indexes.keys().cloned().collect()).await
-    }
-
-    pub async fn scan(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
-        let later = move |key: &Key| Some(*key) > from.after;
-        let keys: Vec<_> = self
-            .ask(move |contents| contents.values.keys().copied().filter(later).take(256).collect())
-            .await?;
-        let next = keys.last().map(|last| Scan { after: Some(*last), ..from });
-        Ok((keys, next))
-    }
-
-    pub async fn probe(&self) -> Result<Health, StoreError> {
-        let probe = Commit { needs_room: true, ..Commit::default() };
-        self.ask(|contents| contents.commit([u8::MAX; 8], probe)).await?.map(|_| Health::default())
-    }
-
-    pub async fn durability(&self) -> Result<Durability, StoreError> {
-        Ok(Durability {
-            kind: "memory",
-            level: DurabilityLevel::Weak,
-            detail: "nothing is kept".into(),
-            wait_replicas: 0,
-        })
-    }
-
-    pub async fn read_format(&self) -> Result<Format, StoreError> {
-        self.ask(|contents| contents.format.clone()).await
-    }
-
-    pub async fn write_format(&self, format: &Format) -> Result<(), StoreError> {
-        let format = format.clone();
-        self.ask(|contents| {
-            let old = std::mem::replace(&mut contents.format, format);
-            contents.note(|| Undo::Format(old));
-        })
-        .await
+        self.contents.lock()
     }
 
     async fn ask<T: Send + 'static>(
@@ -181,10 +93,105 @@ impl Memory {
     ) -> Result<T, StoreError> {
         let Some(link) = &self.link else { return Ok(work(&mut self.contents())) };
         let (contents, (reply, mut answer)) = (self.contents.clone(), oneshot::channel());
-        link.carry(is_commit, Box::new(move || _ = reply.send(work(&mut contents.lock().unwrap())))).await?;
+        link.carry(is_commit, Box::new(move || _ = reply.send(work(&mut contents.lock())))).await?;
         let millis = self.contents().now().millis();
         self.store_clock.observe((millis / 1000, millis % 1000 * 1000));
         answer.try_recv().map_err(|_| StoreError::timeout())
+    }
+}
+
+#[async_trait]
+impl Store for Memory {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { parallel_commits: self.parallel_commits, is_shared: true, needs_fence: false }
+    }
+
+    fn now(&self) -> Time {
+        if self.link.is_some() { self.store_clock.now() } else { self.contents().now() }
+    }
+
+    fn local_time(&self) -> Time {
+        self.local_clock.now()
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {
+        let keys = keys.to_vec();
+        self.ask(move |contents| keys.iter().map(|key| contents.values.get(key).cloned()).collect()).await
+    }
+
+    async fn commit(&self, version: Version, commits: Vec<Commit>) -> Vec<Result<CommitResult, StoreError>> {
+        tokio::task::yield_now().await;
+        let count = commits.len();
+        let results = self.request(true, move |contents| {
+            commits.into_iter().map(|commit| contents.commit(version, commit)).collect()
+        });
+        results.await.unwrap_or_else(|error| vec![Err(error); count])
+    }
+
+    async fn range(&self, index: &Index, range: &Range, limit: usize) -> Result<Vec<Member>, StoreError> {
+        let (name, Range { from, before, direction }) = (index.name.clone(), range.clone());
+        self.ask(move |contents| {
+            let members =
+                contents.indexes.get(&*name).map(|members| members.range(from.min(before.clone())..before));
+            let members = members.into_iter().flatten().cloned();
+            match direction {
+                Direction::Ascending => members.take(limit).collect(),
+                Direction::Descending => members.rev().take(limit).collect(),
+            }
+        })
+        .await
+    }
+
+    async fn count(&self, index: &Index) -> Result<u64, StoreError> {
+        let name = index.name.clone();
+        self.ask(move |contents| contents.indexes.get(&*name).map_or(0, |members| members.len() as u64)).await
+    }
+
+    async fn queue_heads(&self) -> Result<Vec<(String, Time)>, StoreError> {
+        let head = |(name, members): (&String, &BTreeSet<Member>)| {
+            members.first().map(|first| (name.clone(), time_of(first)))
+        };
+        self.ask(move |contents| contents.indexes.iter().filter_map(head).collect()).await
+    }
+
+    async fn index_names(&self) -> Result<Vec<String>, StoreError> {
+        self.ask(|contents| contents.indexes.keys().cloned().collect()).await
+    }
+
+    async fn scan(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
+        let later = move |key: &Key| Some(*key) > from.after;
+        let keys: Vec<_> = self
+            .ask(move |contents| contents.values.keys().copied().filter(later).take(256).collect())
+            .await?;
+        let next = keys.last().map(|last| Scan { after: Some(*last), ..from });
+        Ok((keys, next))
+    }
+
+    async fn probe(&self) -> Result<Health, StoreError> {
+        let probe = Commit { needs_room: true, ..Commit::default() };
+        self.ask(|contents| contents.commit([u8::MAX; 8], probe)).await?.map(|_| Health::default())
+    }
+
+    async fn durability(&self) -> Result<Durability, StoreError> {
+        Ok(Durability {
+            kind: "memory",
+            level: DurabilityLevel::Weak,
+            detail: "nothing is kept".into(),
+            wait_replicas: 0,
+        })
+    }
+
+    async fn read_format(&self) -> Result<Format, StoreError> {
+        self.ask(|contents| contents.format.clone()).await
+    }
+
+    async fn write_format(&self, format: &Format) -> Result<(), StoreError> {
+        let format = format.clone();
+        self.ask(|contents| {
+            let old = std::mem::replace(&mut contents.format, format);
+            contents.note(|| Undo::Format(old));
+        })
+        .await
     }
 }
 
@@ -230,7 +237,9 @@ impl Contents {
             return Err(StoreError::Unavailable("it is full".into()));
         }
         let version_of = |key| self.values.get(key).map(|stored| stored.version);
-        if commit.preconditions.iter().any(|(key, expected)| version_of(key) != *expected) {
+        if commit.preconditions.iter().any(|(key, _)| version_of(key) == Some(version)) {
+            return Ok(CommitResult::Committed);
+        } else if commit.preconditions.iter().any(|(key, expected)| version_of(key) != *expected) {
             return Ok(CommitResult::PreconditionFailed);
         }
         for (key, value) in commit.writes {

@@ -1,9 +1,9 @@
 //! Prometheus metrics. Every label is a word of ours or a name from the config.
 
 use std::borrow::Cow;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::limits::{Limit, LimitLog};
 use super::recent::{Activity, Recent, Rejection};
+use crate::domain::notification::DeliveryOutcome;
 use crate::domain::{Named, Outcome, Time};
 
 type Labels = Vec<(&'static str, String)>;
@@ -126,20 +127,20 @@ impl Metrics {
     /// `name` is the source, client or port that met the limit, or empty.
     pub fn limit_reached(&self, limit: Limit, name: &str) {
         self.limits.add(name, limit.name());
-        self.limit_log.lock().unwrap_or_else(PoisonError::into_inner).note(limit, name);
+        self.limit_log.lock().note(limit, name);
     }
 
     pub fn callback(&self, source: &str, outcome: Outcome, took: Duration, now: Time) {
         self.callbacks.add(source, outcome.name());
         self.acknowledgement.observe(took.as_secs_f64());
-        self.recent().accepted(source, outcome, now);
+        self.recent.lock().accepted(source, outcome, now);
     }
 
     /// A source that is not `configured` gets an empty label.
     pub fn refusal(&self, rejection: Rejection, configured: bool) {
         let source = if configured { rejection.source.clone() } else { String::new() };
         self.refusals.add(&source, rejection.code);
-        self.recent().refused(&source, rejection);
+        self.recent.lock().refused(&source, rejection);
     }
 
     pub fn set_reload_failed(&self, has_failed: bool) {
@@ -150,9 +151,9 @@ impl Metrics {
         self.commit.observe(took.as_secs_f64());
     }
 
-    pub fn delivery(&self, client: &str, outcome: &'static str, now: Time) {
-        self.deliveries.add(client, outcome);
-        self.recent().attempted(client, outcome, now);
+    pub fn delivery(&self, client: &str, outcome: DeliveryOutcome, now: Time) {
+        self.deliveries.add(client, outcome.name());
+        self.recent.lock().attempted(client, outcome, now);
     }
 
     pub fn query(&self, source: &str, outcome: &'static str) {
@@ -168,12 +169,12 @@ impl Metrics {
     }
 
     pub fn rejections(&self) -> Vec<Rejection> {
-        self.recent().rejections()
+        self.recent.lock().rejections()
     }
 
     /// The callbacks by source, and the attempts to deliver by client.
     pub fn last_hour(&self, now: Time) -> (Activity, Activity) {
-        let recent = self.recent();
+        let recent = self.recent.lock();
         (recent.callbacks.until(now), recent.deliveries.until(now))
     }
 
@@ -184,9 +185,5 @@ impl Metrics {
         _ = prometheus_text::encode(&mut text, &self.registry);
         _ = prometheus_text::encode(&mut text, &gauges.0);
         text
-    }
-
-    fn recent(&self) -> MutexGuard<'_, Recent> {
-        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use crate::domain::notification::DeliveryOutcome;
 use crate::domain::{Outcome, Time};
 
 const MAX_REJECTIONS: usize = 200;
 const MINUTES: u64 = 60;
 
 pub const CALLBACK_SERIES: [&str; 4] = ["settled", "routine", "conflicts", "refused"];
+/// These are in the order of [`DeliveryOutcome`].
 pub const DELIVERY_SERIES: [&str; 3] = ["delivered", "failed", "dead"];
 
 /// A refused callback. It holds no body and no secret.
@@ -65,10 +67,8 @@ impl Recent {
         }
     }
 
-    pub fn attempted(&mut self, client: &str, outcome: &str, now: Time) {
-        if let Some(series) = DELIVERY_SERIES.iter().position(|name| *name == outcome) {
-            self.deliveries.count(client, series, now);
-        }
+    pub fn attempted(&mut self, client: &str, outcome: DeliveryOutcome, now: Time) {
+        self.deliveries.count(client, outcome as usize, now);
     }
 
     /// These are oldest first.

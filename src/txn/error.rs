@@ -24,3 +24,11 @@ pub enum Error {
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Gives `None` for an item whose record has gone, changed or cannot be read, so that the rest of its list stands.
+pub fn unless_unusable<T>(item: Result<T>) -> Result<Option<T>> {
+    match item {
+        Err(Error::BadRecord(_) | Error::Changed | Error::Refused(Refusal::NotFound(_))) => Ok(None),
+        item => item.map(Some),
+    }
+}

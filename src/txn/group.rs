@@ -1,10 +1,10 @@
-//! Group commit: take the jobs that are waiting, read once, decide each in order, and commit once.
+//! Group commit: take the jobs that are waiting, read once, run each in order, and commit once.
 //!
 //! There is no timer, so a lone job goes at once. A partition belongs to one committer, which has one group
 //! in flight, so an instance does not race with itself. A job is answered only when its partition's commit has
 //! been made, even if it merely saw what an earlier job wrote.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,61 +12,67 @@ use std::time::Duration;
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::FutureExt;
+use smol_str::SmolStr;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::scope::{Changes, Scope};
 use super::storage::Storage;
-use super::transaction::{Changes, Mode, Prepared, Transaction};
-use crate::store::{Commit, CommitResult, Index, IndexChange, Key, Member, StoreError, Version};
+use super::update::{Mode, Update, WhenFull};
+use crate::domain::Time;
+use crate::store::{Commit, CommitResult, IndexChange, Key, StoreError, Stored, Version};
 
 const MAX_JOBS: usize = 256;
 /// A group takes on no further job once it has read and written this much.
 const MAX_BYTES: usize = 2 << 20;
-/// A job that only looked is tried this often when its partition's commit fails for another job's sake.
-/// A failed precondition is retried until the caller gives up.
-const MAX_TRIES: u32 = 4;
+/// A read-only job may have seen another job's uncommitted write. If that write fails, the job is run again, up to
+/// this many times. After a failed precondition, any job is run again until its caller gives up.
+const MAX_RETRIES: u32 = 4;
 /// An entry that is due within this time wakes its worker. The scheduler finds later ones.
 const SOON: Duration = Duration::from_secs(1);
 
-pub struct Job {
-    pub prepared: Arc<Prepared>,
-    pub work: Box<dyn Work>,
-    pub tries: u32,
-}
-
-pub trait Work: Send {
-    /// Runs the decision, and keeps its result until the commit has been made.
-    fn run(&mut self, transaction: &Transaction) -> Tried;
-    /// Gives the caller the result, or the reason why it was not committed.
-    fn finish(self: Box<Self>, committed: Result<(), StoreError>);
+/// A transaction of any type, with the caller that waits for it.
+pub trait Job: Send {
+    fn update(&self) -> &Update;
+    /// Runs the transaction, and keeps its result until the commit has been made.
+    fn run(&mut self, scope: &Scope) -> Tried;
+    /// Gives the caller the result with the value that its key now has, or the reason why nothing was committed.
+    fn finish(self: Box<Self>, committed: Result<Option<Stored>, StoreError>);
     fn is_abandoned(&self) -> bool;
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub enum Tried {
-    /// Its answer vouches for a commit.
-    Decided,
-    /// It has an answer, but changes nothing: it was refused, or its caller has more to prepare.
-    Looked,
-    Unread(Vec<Key>),
+    /// Its result holds only if its changes are committed.
+    DependsOnCommit,
+    /// It changes nothing: it was refused, is a dry run, or its caller has more to load.
+    ReadOnly,
+}
+
+struct Waiting {
+    job: Box<dyn Job>,
+    retries: u32,
 }
 
 /// Commits the jobs that come in, until the last sender has gone.
-pub async fn run_committer(storage: Arc<Storage>, mut incoming: mpsc::Receiver<Job>) {
-    let mut waiting = VecDeque::new();
+pub async fn run_committer(storage: Arc<Storage>, mut incoming: mpsc::Receiver<Box<dyn Job>>) {
+    let mut waiting = Vec::new();
+    let mut changes = Changes::default();
     loop {
         if waiting.is_empty() {
             let Some(job) = incoming.recv().await else { return };
-            waiting.push_back(job);
+            waiting.push(Waiting { job, retries: 0 });
         }
+        waiting.reserve(incoming.len().min(MAX_JOBS));
         while waiting.len() < MAX_JOBS
             && let Ok(job) = incoming.try_recv()
         {
-            waiting.push_back(job);
+            waiting.push(Waiting { job, retries: 0 });
         }
-        waiting.retain(|job| !job.work.is_abandoned());
+        waiting.retain(|waiting| !waiting.job.is_abandoned());
         let group = async {
-            let mut group = Group::new(&storage);
-            group.decide(waiting.into()).await;
+            let mut group = Group::new(&storage, waiting.len());
+            group.run(waiting, &mut changes).await;
             group.commit().await
         };
         // A bug costs one group its answers, which are then 503s, and does not end the committer.
@@ -80,87 +86,88 @@ struct Group<'a> {
     values: HashMap<Key, Option<Bytes>>,
     /// The versions of the keys that the store had when they were read.
     versions: HashMap<Key, Version>,
-    batches: BTreeMap<u8, WriteBatch>,
+    /// What the group does in each partition, in the order of its jobs.
+    commits: BTreeMap<u8, PartitionCommit>,
     /// The queues that get work which is due soon.
-    woken: Vec<String>,
+    woken: Vec<SmolStr>,
     bytes: usize,
-    /// Each job that has its answer, and whether that vouches for a commit.
-    answered: Vec<(Job, bool)>,
-    /// The jobs for the next group.
-    again: VecDeque<Job>,
+    finished: Vec<(Waiting, Tried)>,
+    next_group: Vec<Waiting>,
 }
 
-/// What the group does in one partition. Of several changes to one thing, the last counts.
 #[derive(Default)]
-struct WriteBatch {
-    preconditions: Vec<(Key, Option<Version>)>,
-    written: Vec<Key>,
-    index_changes: Vec<(Index, Member, IndexChange)>,
-    needs_room: bool,
+struct PartitionCommit {
+    commit: Commit,
+    /// Whether a job ran on a value that its caller expected, which only the commit's preconditions can confirm.
+    has_unread_value: bool,
 }
 
 impl<'a> Group<'a> {
-    fn new(storage: &'a Storage) -> Self {
+    fn new(storage: &'a Storage, size: usize) -> Self {
         Self {
             storage,
-            values: HashMap::default(),
-            versions: HashMap::default(),
-            batches: BTreeMap::new(),
+            values: HashMap::with_capacity_and_hasher(size, Default::default()),
+            versions: HashMap::with_capacity_and_hasher(size, Default::default()),
+            commits: BTreeMap::new(),
             woken: Vec::new(),
             bytes: 0,
-            answered: Vec::new(),
-            again: VecDeque::new(),
+            finished: Vec::with_capacity(size),
+            next_group: Vec::new(),
         }
     }
 
-    /// Reads what the jobs need, in as few rounds as they allow, and runs each to its answer.
-    async fn decide(&mut self, mut undecided: Vec<Job>) {
-        let mut wanted: Vec<Key> = undecided.iter().map(|job| job.prepared.update.key).collect();
-        while !undecided.is_empty() {
+    /// Reads what the jobs need, in as few rounds as they allow, and runs each to its result.
+    async fn run(&mut self, mut unfinished: Vec<Waiting>, changes: &mut Changes) {
+        let mut wanted = Vec::with_capacity(unfinished.len());
+        wanted
+            .extend(unfinished.iter().filter(|one| one.expected().is_none()).map(|one| one.job.update().key));
+        while !unfinished.is_empty() {
             if let Err(error) = self.read(std::mem::take(&mut wanted)).await {
-                return undecided.into_iter().for_each(|job| job.work.finish(Err(error.clone())));
+                return unfinished.into_iter().for_each(|one| one.job.finish(Err(error.clone())));
             }
             let now = self.storage.env.now();
-            for mut job in std::mem::take(&mut undecided) {
-                if self.bytes > MAX_BYTES && !self.answered.is_empty() {
-                    self.again.push_back(job);
+            for mut one in std::mem::take(&mut unfinished) {
+                if self.bytes > MAX_BYTES && !self.finished.is_empty() {
+                    self.next_group.push(one);
                     continue;
                 }
-                let mode = job.prepared.update.mode;
-                let transaction = Transaction {
-                    prepared: &job.prepared,
-                    values: &self.values,
-                    now,
-                    jitter: self.storage.env.random(),
-                    is_optimistic: job.tries == 0 && mode != Mode::DryRun,
-                    changes: Default::default(),
-                    unread: Default::default(),
-                    questions: Default::default(),
-                };
-                match job.work.run(&transaction) {
-                    Tried::Unread(keys) => {
-                        wanted.extend(keys);
-                        undecided.push(job);
-                    }
-                    Tried::Decided if mode != Mode::DryRun => {
-                        self.apply(
-                            job.prepared.update.key.partition(),
-                            mode,
-                            transaction.changes.into_inner(),
-                        );
-                        self.answered.push((job, true));
-                    }
-                    Tried::Decided | Tried::Looked => self.answered.push((job, false)),
+                let tried = self.run_one(&mut one, now, changes);
+                if !changes.unread.is_empty() {
+                    wanted.append(&mut changes.unread);
+                    unfinished.push(one);
+                    continue;
+                } else if tried == Tried::DependsOnCommit {
+                    self.apply(one.job.update(), now, changes);
                 }
+                self.finished.push((one, tried));
             }
         }
+    }
+
+    fn run_one(&mut self, one: &mut Waiting, now: Time, changes: &mut Changes) -> Tried {
+        let Update { key, mode, .. } = *one.job.update();
+        if let Some(Stored { version, value }) = one.expected().filter(|_| !self.values.contains_key(&key)) {
+            self.values.insert(key, Some(value.clone()));
+            self.versions.insert(key, *version);
+            let partition = self.commits.entry(key.partition()).or_default();
+            partition.commit.preconditions.push((key, Some(*version)));
+            partition.has_unread_value = true;
+        }
+        changes.clear();
+        let tried = one.job.run(&Scope {
+            values: &self.values,
+            now,
+            jitter: self.storage.env.random(),
+            is_optimistic: one.retries == 0 && mode == Mode::Commit,
+            changes: changes.into(),
+        });
+        if mode == Mode::DryRun { Tried::ReadOnly } else { tried }
     }
 
     async fn read(&mut self, mut keys: Vec<Key>) -> Result<(), StoreError> {
         keys.sort_unstable();
         keys.dedup();
         keys.retain(|key| !self.values.contains_key(key));
-        self.values.reserve(keys.len());
         for (stored, key) in self.storage.read(&keys).await?.into_iter().zip(keys) {
             self.versions.extend(stored.as_ref().map(|stored| (key, stored.version)));
             self.bytes += stored.as_ref().map_or(0, |stored| stored.value.len());
@@ -169,46 +176,51 @@ impl<'a> Group<'a> {
         Ok(())
     }
 
-    fn apply(
-        &mut self,
-        partition: u8,
-        mode: Mode,
-        Changes { read, assumed_absent, writes, entries }: Changes,
-    ) {
-        let batch = self.batches.entry(partition).or_default();
-        batch.preconditions.extend(read.into_iter().map(|key| (key, self.versions.get(&key).copied())));
-        batch.preconditions.extend(assumed_absent.into_iter().map(|key| (key, None)));
-        batch.needs_room |= mode == Mode::Grow && !writes.is_empty();
-        for (key, value) in writes {
+    fn apply(&mut self, update: &Update, now: Time, changes: &mut Changes) {
+        let commit = &mut self.commits.entry(update.key.partition()).or_default().commit;
+        let read = changes.read.iter().map(|key| (*key, self.versions.get(key).copied()));
+        for precondition in read.chain(changes.assumed_absent.iter().map(|key| (*key, None))) {
+            if !commit.preconditions.contains(&precondition) {
+                commit.preconditions.push(precondition);
+            }
+        }
+        commit.needs_room |= update.when_full == WhenFull::Refuse && !changes.writes.is_empty();
+        for (key, value) in changes.writes.drain(..) {
             self.bytes += value.as_ref().map_or(0, Bytes::len);
-            batch.written.push(key);
+            commit.writes.retain(|(written, _)| *written != key);
+            commit.writes.push((key, value.clone()));
             self.values.insert(key, value);
         }
-        let soon = self.storage.env.now() + SOON;
-        for (index, entry, change) in entries {
-            if index.is_queue
-                && change == IndexChange::Add
-                && entry.at <= soon
-                && !self.woken.iter().any(|name| *name == index.name)
-            {
-                self.woken.push(index.name.to_string());
+        commit.index_changes.reserve(changes.entries.len());
+        for (index, entry, change) in changes.entries.drain(..) {
+            let is_due_soon = index.is_queue && change == IndexChange::Add && entry.at <= now + SOON;
+            if is_due_soon && !self.woken.contains(&index.name) {
+                self.woken.push(index.name.clone());
             }
-            batch.index_changes.push((index, entry.member(), change));
+            commit.index_changes.push((index, entry.member(), change));
         }
     }
 
     /// Commits, answers the jobs, and gives those that have to be run again.
-    async fn commit(mut self) -> VecDeque<Job> {
+    async fn commit(mut self) -> Vec<Waiting> {
         let Storage { env, metrics, signals, .. } = self.storage;
-        // A retry could be acknowledged while the first write is only on the primary, so it waits for replicas too.
-        self.batches.retain(|_, batch| {
-            !batch.written.is_empty() || !batch.index_changes.is_empty() || env.store.needs_fence()
-        });
-        let partitions: Vec<u8> = self.batches.keys().copied().collect();
-        let batches = std::mem::take(&mut self.batches).into_iter();
-        let commits: Vec<_> =
-            batches.map(|(partition, batch)| batch.into_commit(partition, &mut self.values)).collect();
+        let needs_fence = env.store.capabilities().needs_fence;
+        let mut commits = Vec::with_capacity(self.commits.len());
+        for (partition, PartitionCommit { mut commit, has_unread_value }) in self.commits {
+            // A duplicate writes nothing, but must not be acknowledged while the first write is only on the primary.
+            if needs_fence
+                || has_unread_value
+                || !commit.writes.is_empty()
+                || !commit.index_changes.is_empty()
+            {
+                keep_last_changes(&mut commit);
+                commits.push(Commit { partition, ..commit });
+            }
+        }
+        let partitions: Vec<u8> = commits.iter().map(|commit| commit.partition).collect();
         let version = env.new_version();
+        self.versions
+            .extend(commits.iter().flat_map(|commit| &commit.writes).map(|(key, _)| (*key, version)));
         let mut results = Vec::new();
         if !commits.is_empty() {
             let started = Instant::now();
@@ -216,44 +228,37 @@ impl<'a> Group<'a> {
             metrics.committed(started.elapsed());
         }
 
-        let changed = self.answered.iter().filter(|(_, has_decided)| *has_decided);
-        signals.report_versions(changed.map(|(job, _)| (job.prepared.update.key, version)));
+        let changed = self.finished.iter().filter(|(_, tried)| *tried == Tried::DependsOnCommit);
+        signals.report_versions(changed.map(|(one, _)| (one.job.update().key, version)));
         self.woken.iter().for_each(|name| signals.wake_queue(name));
-        for (mut job, has_decided) in self.answered {
-            match partitions
-                .binary_search(&job.prepared.update.key.partition())
-                .map(|position| &results[position])
-            {
-                Ok(Ok(CommitResult::Committed)) | Err(_) => job.work.finish(Ok(())),
-                // A job that only looked is not to blame, but it may have seen what was not committed.
-                Ok(Err(error)) if has_decided || job.tries >= MAX_TRIES => {
-                    job.work.finish(Err(error.clone()))
+        for (Waiting { job, retries }, tried) in self.finished {
+            let key = job.update().key;
+            match partitions.binary_search(&key.partition()).map(|position| &results[position]) {
+                Ok(Ok(CommitResult::Committed)) | Err(_) => {
+                    let stored = self.versions.get(&key).zip(self.values.get(&key).cloned().flatten());
+                    job.finish(Ok(stored.map(|(version, value)| Stored { version: *version, value })));
                 }
-                Ok(Ok(CommitResult::PreconditionFailed) | Err(_)) => {
-                    job.tries = job.tries.saturating_add(1);
-                    self.again.push_back(job);
+                Ok(Err(error)) if tried == Tried::DependsOnCommit || retries >= MAX_RETRIES => {
+                    job.finish(Err(error.clone()))
                 }
+                Ok(_) => self.next_group.push(Waiting { job, retries: retries.saturating_add(1) }),
             }
         }
-        self.again
+        self.next_group
     }
 }
 
-impl WriteBatch {
-    fn into_commit(mut self, partition: u8, values: &mut HashMap<Key, Option<Bytes>>) -> Commit {
-        self.preconditions.sort_unstable();
-        self.preconditions.dedup();
-        // The sort is stable, so after the reversal the last change to a member comes first, and stays.
-        self.index_changes.reverse();
-        self.index_changes.sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
-        self.index_changes.dedup_by(|a, b| a.1 == b.1 && a.0 == b.0);
-        let writes = self.written.into_iter().filter_map(|key| Some((key, values.remove(&key)?))).collect();
-        Commit {
-            partition,
-            preconditions: self.preconditions,
-            writes,
-            index_changes: self.index_changes,
-            needs_room: self.needs_room,
-        }
+impl Waiting {
+    /// The value that its caller expects, unless a commit has already failed on it.
+    fn expected(&self) -> Option<&Stored> {
+        self.job.update().expected.as_ref().filter(|_| self.retries == 0)
     }
+}
+
+/// Of several changes to one member of an index, only the last counts.
+fn keep_last_changes(Commit { index_changes, .. }: &mut Commit) {
+    // The sort is stable, so after the reversal the last change to a member comes first, and stays.
+    index_changes.reverse();
+    index_changes.sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
+    index_changes.dedup_by(|a, b| a.1 == b.1 && a.0 == b.0);
 }

@@ -1,8 +1,8 @@
 //! Tells workers that a queue has work, and waiting callers that a record has changed.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::store::{Key, Version};
@@ -17,35 +17,31 @@ pub struct Signals {
 
 impl Signals {
     pub fn subscribe_to_queue(&self, name: &str) -> watch::Receiver<()> {
-        lock(&self.queues).entry(name.into()).or_default().subscribe()
+        self.queues.lock().entry(name.into()).or_default().subscribe()
     }
 
     pub fn wake_queue(&self, name: &str) {
-        if let Some(wakeup) = lock(&self.queues).get(name) {
+        if let Some(wakeup) = self.queues.lock().get(name) {
             wakeup.send_replace(());
         }
     }
 
     pub fn subscribe_to_record(&self, key: Key) -> watch::Receiver<Option<Version>> {
-        lock(&self.records).entry(key).or_default().subscribe()
+        self.records.lock().entry(key).or_default().subscribe()
     }
 
     /// The records that someone still waits for.
     pub(super) fn watched_records(&self) -> Vec<Key> {
-        let mut records = lock(&self.records);
+        let mut records = self.records.lock();
         records.retain(|_, watched| watched.receiver_count() > 0);
         records.keys().copied().collect()
     }
 
     /// Wakes those who wait for any of these records, if its version is news to them.
     pub(super) fn report_versions(&self, versions: impl Iterator<Item = (Key, Version)>) {
-        let records = lock(&self.records);
+        let records = self.records.lock();
         for (watched, version) in versions.filter_map(|(key, version)| Some((records.get(&key)?, version))) {
             watched.send_if_modified(|seen| seen.replace(version) != Some(version));
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

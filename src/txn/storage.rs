@@ -1,18 +1,21 @@
 //! Reads records, blobs and indexes. None of it goes through a group commit.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::sync::OnceCell;
 
 use super::bad_records::BadRecords;
-use super::error::{Error, Result};
+use super::error::{Error, Result, unless_unusable};
 use super::signals::Signals;
-use crate::domain::{Blob, BlobId, Payload, Record, Time};
+use crate::domain::shared::StateKind;
+use crate::domain::{Blob, BlobId, Payload, Record, SourceName, Time};
 use crate::env::Env;
 use crate::schema::blob::Location;
-use crate::schema::{BadRecord, BlobTable, Contents, Defect, Entry, PackedBlob, footprint, keys, v1, v2};
+use crate::schema::{
+    BadRecord, BlobTable, Blobs, Contents, Defect, Entry, PackedBlob, decode_state, footprint, keys, v1, v2,
+};
 use crate::store::{Index, Key, Range, StoreError, Stored};
 use crate::telemetry::Metrics;
 
@@ -20,9 +23,6 @@ use crate::telemetry::Metrics;
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 /// The size of a blob is not known before it is read, so few are read at once.
 const BLOBS_PER_READ: usize = 4;
-
-/// Blobs that are ready to be stored.
-pub type Blobs = BTreeMap<BlobId, PackedBlob>;
 
 pub struct Storage {
     pub env: Arc<Env>,
@@ -36,6 +36,14 @@ pub struct LoadedRecord {
     pub key: Key,
     pub record: Record,
     pub blobs: BlobTable,
+    /// For a record that has just been committed, what its key holds now. See `Update::expecting`.
+    pub stored: Option<Stored>,
+}
+
+impl LoadedRecord {
+    pub(super) fn new(key: Key, record: Record, blobs: BlobTable) -> Self {
+        Self { key, record, blobs, stored: None }
+    }
 }
 
 impl Storage {
@@ -76,11 +84,33 @@ impl Storage {
 
     /// The record, or an empty one if there is none, so that the domain says what was not found.
     pub async fn load_or_empty(&self, key: Key) -> Result<LoadedRecord> {
-        Ok(self.load(key).await?.unwrap_or_else(|| LoadedRecord {
-            key,
-            record: Record::default(),
-            blobs: BlobTable::new(),
-        }))
+        Ok(self
+            .load(key)
+            .await?
+            .unwrap_or_else(|| LoadedRecord::new(key, Record::default(), BlobTable::default())))
+    }
+
+    /// The record of each key, or `None` where there is none or it cannot be read.
+    pub async fn load_usable(&self, keys: &[Key]) -> Result<Vec<Option<LoadedRecord>>> {
+        let mut records = Vec::with_capacity(keys.len());
+        for (stored, key) in self.read(keys).await?.into_iter().zip(keys) {
+            records.push(match stored {
+                Some(stored) => unless_unusable(self.decode(*key, stored).await)?,
+                None => None,
+            });
+        }
+        Ok(records)
+    }
+
+    /// Shared state, with its source.
+    pub async fn load_state<S: StateKind>(&self, key: Key) -> Result<Option<(SourceName, S)>> {
+        let stored = self.read(&[key]).await?.pop().flatten();
+        stored.map_or(Ok(None), |stored| self.decode_state(key, &stored))
+    }
+
+    pub fn decode_state<S: StateKind>(&self, key: Key, stored: &Stored) -> Result<Option<(SourceName, S)>> {
+        let (record, _) = decode_state(key, &stored.value).map_err(|defect| self.bad(defect.at(key)))?;
+        Ok(S::from_state(record.state).map(|state| (record.source, state)))
     }
 
     pub async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {
@@ -93,11 +123,11 @@ impl Storage {
         if v1::is_v1(&stored.value) {
             let (old, values) = Box::pin(self.read_v1(key, &stored)).await?;
             let v1::Upgraded { record, blobs } = self.convert(key, old, values).await?;
-            let blobs = blobs.into_iter().map(|(id, blob)| (id, Location::Beside(Some(blob)))).collect();
-            return Ok(LoadedRecord { key, record, blobs });
+            let blobs = blobs.iter().map(|(id, blob)| (id, Location::External(Some(blob.clone())))).collect();
+            return Ok(LoadedRecord::new(key, record, blobs));
         }
         let (record, blobs) = v2::decode(key, &stored.value).map_err(|defect| self.bad(defect.at(key)))?;
-        Ok(LoadedRecord { key, record, blobs })
+        Ok(LoadedRecord::new(key, record, blobs))
     }
 
     /// Up to `limit` entries of an index other than the lookup index.
@@ -132,24 +162,31 @@ impl Storage {
         loaded: &LoadedRecord,
         wanted: impl IntoIterator<Item = BlobId>,
     ) -> Result<Blobs> {
-        let mut blobs = Blobs::new();
+        let mut blobs = Blobs::default();
         let mut unread = Vec::new();
-        for id in wanted.into_iter().collect::<BTreeSet<_>>() {
-            match loaded.blobs.get(&id).and_then(Location::at_hand) {
-                Some(blob) => _ = blobs.insert(id, blob.clone()),
+        for id in wanted {
+            match loaded.blobs.get(id).and_then(Location::loaded) {
+                Some(blob) => blobs.insert(id, blob.clone()),
+                None if unread.contains(&id) => {}
                 None => unread.push(id),
             }
         }
         for ids in unread.chunks(BLOBS_PER_READ) {
-            let keys: Vec<_> = ids.iter().map(|id| keys::blob(loaded.key, *id)).collect();
-            for ((stored, key), id) in self.env.store.read_large(&keys).await?.into_iter().zip(keys).zip(ids)
-            {
-                let Some(Stored { value, .. }) = stored else {
-                    return Err(self.explain_missing(loaded.key, key).await);
-                };
-                let blob = self.env.compute(value.len(), move || PackedBlob::from_value(key, &value)).await;
-                blobs.insert(*id, blob.map_err(|defect| self.bad(defect.at(key)))?);
-            }
+            // This future is boxed, because most blobs lie inside their record.
+            blobs.append(Box::pin(self.read_external(loaded.key, ids)).await?);
+        }
+        Ok(blobs)
+    }
+
+    async fn read_external(&self, record: Key, ids: &[BlobId]) -> Result<Blobs> {
+        let mut blobs = Blobs::default();
+        let keys: Vec<_> = ids.iter().map(|id| keys::blob(record, *id)).collect();
+        for ((stored, key), id) in self.env.store.read_large(&keys).await?.into_iter().zip(keys).zip(ids) {
+            let Some(Stored { value, .. }) = stored else {
+                return Err(self.explain_missing(record, key).await);
+            };
+            let blob = self.env.compute(value.len(), move || v2::decode_blob(key, &value)).await;
+            blobs.insert(*id, blob.map_err(|defect| self.bad(defect.at(key)))?);
         }
         Ok(blobs)
     }
@@ -158,14 +195,15 @@ impl Storage {
     pub async fn render<T: Send + 'static>(
         &self,
         loaded: &Arc<LoadedRecord>,
-        payloads: Vec<Payload>,
+        payloads: impl IntoIterator<Item = Payload>,
         render: impl FnOnce(&LoadedRecord, &Contents) -> Result<T, BadRecord> + Send + 'static,
     ) -> Result<T> {
-        let blobs = self.fetch(loaded, payloads.into_iter().map(|payload| payload.blob)).await?;
-        let size = blobs.values().map(PackedBlob::size).sum();
+        let ids: SmallVec<[BlobId; 4]> = payloads.into_iter().map(|payload| payload.blob).collect();
+        let blobs = self.fetch(loaded, ids).await?;
+        let size = blobs.size();
         let loaded = loaded.clone();
         let rendered =
-            self.env.compute(size, move || render(&loaded, &Contents::unpack(loaded.key, blobs))).await;
+            self.env.compute(size, move || render(&loaded, &Contents::unpack(loaded.key, &blobs))).await;
         rendered.map_err(|bad| self.bad(bad))
     }
 

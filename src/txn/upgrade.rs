@@ -1,8 +1,9 @@
 //! Rewrites a record of format 1 in format 2. Its keys, ids and notification bodies stay the same.
 
+use smallvec::smallvec;
+
 use super::error::{Error, Result};
 use super::storage::Storage;
-use crate::schema::blob::Location;
 use crate::schema::{BlobTable, Defect, indexes, keys, v1, v2};
 use crate::store::{Commit, IndexChange, Key, Stored};
 
@@ -33,7 +34,7 @@ impl Storage {
         }
         let mut commit = Commit {
             partition: key.partition(),
-            preconditions: vec![(key, Some(stored.version))],
+            preconditions: smallvec![(key, Some(stored.version))],
             ..Commit::default()
         };
         commit.writes.extend(original.values(key).into_iter().map(|value| (value, None)));
@@ -44,12 +45,10 @@ impl Storage {
         let (old, values) = self.read_v1(key, &stored).await?;
         let v1::Upgraded { record, blobs } = self.convert(key, old, values).await?;
         let (value, table) =
-            v2::encode(key, &record, &BlobTable::new(), |id| blobs.get(&id)).map_err(|_| damaged())?;
+            v2::encode(key, &record, &BlobTable::default(), |id| blobs.get(id)).map_err(|_| damaged())?;
         commit.writes.push((key, Some(value)));
-        for (id, location) in table {
-            if let Location::Beside(Some(blob)) = location {
-                commit.writes.push((keys::blob(key, id), Some(blob.to_value(keys::blob(key, id)))));
-            }
+        for (blob_key, blob) in table.external().filter_map(|(id, new)| Some((keys::blob(key, id), new?))) {
+            commit.writes.push((blob_key, Some(v2::encode_blob(blob_key, blob))));
         }
         let entries = indexes::entries(key, &record);
         let outdated = original.entries(key).into_iter().filter(|entry| !entries.contains(entry));

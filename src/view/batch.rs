@@ -4,20 +4,19 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::task::text_of;
-use crate::domain::journal::CallbackOutcome;
-use crate::domain::{EventId, State, TaskId};
+use crate::domain::{EventId, Outcome, State, TaskId};
 
 #[derive(Serialize, ToSchema)]
 pub struct BatchAck {
     /// Always `batch`.
-    pub outcome: CallbackOutcome,
+    pub outcome: Outcome,
     pub items: Vec<ItemAck>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ItemAck {
-    pub outcome: CallbackOutcome,
+    pub outcome: Outcome,
     pub event_id: Option<String>,
     pub task_id: Option<String>,
     /// The task's state afterwards; null if it is not registered.
@@ -27,7 +26,7 @@ pub struct ItemAck {
 }
 
 impl ItemAck {
-    pub fn new(outcome: CallbackOutcome, event_id: Option<&EventId>, task_id: Option<&TaskId>) -> Self {
+    pub fn new(outcome: Outcome, event_id: Option<&EventId>, task_id: Option<&TaskId>) -> Self {
         Self {
             outcome,
             event_id: text_of(event_id),

@@ -7,7 +7,8 @@ use utoipa::ToSchema;
 
 use super::ids;
 use super::task::text_of;
-use crate::domain::journal::{CallbackEntry, CallbackOutcome};
+use crate::domain::Outcome;
+use crate::domain::journal::CallbackEntry;
 use crate::domain::{BodyForm, Origin, Record, Time};
 use crate::store::Key;
 
@@ -21,7 +22,7 @@ pub struct CallbackView {
     pub event_id: Option<String>,
     pub event_type: Option<String>,
     pub task_id: Option<String>,
-    pub outcome: CallbackOutcome,
+    pub outcome: Outcome,
     /// Why it was ignored or unreadable.
     pub reason: Option<String>,
     pub conflict_id: Option<String>,
@@ -53,18 +54,18 @@ pub struct RerunView {
     pub id: String,
     /// The id of its task, or else of its event.
     pub about: Option<String>,
-    pub outcome: CallbackOutcome,
+    pub outcome: Outcome,
 }
 
 impl CallbackView {
     pub fn new(key: Key, record: &Record, entry: &CallbackEntry) -> Self {
         Self {
             id: ids::callback(key, entry.id),
-            source: record.source.to_string(),
+            source: record.source().to_string(),
             at: entry.at,
             event_id: text_of(entry.event_id.as_ref()),
             event_type: entry.event_type.clone(),
-            task_id: text_of(record.task_id.as_ref()),
+            task_id: text_of(record.task_id()),
             outcome: entry.outcome,
             reason: if entry.can_be_rerun() { entry.reason.clone() } else { None },
             conflict_id: entry.conflict.map(|id| ids::conflict(key, id)),

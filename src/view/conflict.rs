@@ -135,6 +135,26 @@ pub(super) fn id_of(key: Key, snapshot: &ConflictSnapshot) -> String {
     ids::conflict(Key { tag, ..key }, snapshot.conflict.id)
 }
 
+/// Pointers to the places where the two results disagree.
+pub(super) fn differing_places(
+    snapshot: &ConflictSnapshot,
+    contents: &Contents,
+) -> Result<Vec<String>, BadRecord> {
+    let result = |side: &Option<Observation>| contents.json(side.as_ref().and_then(|side| side.result));
+    let results = result(&snapshot.conflict.confirmed)?.zip(result(&snapshot.conflict.incoming)?);
+    Ok(results
+        .map(|(a, b)| differences(a.document().root(), b.document().root(), &snapshot.compare))
+        .unwrap_or_default())
+}
+
+pub(super) fn excerpt_of(
+    unreadable: &UnreadableDetails,
+    contents: &Contents,
+) -> Result<Option<String>, BadRecord> {
+    let body = unreadable.body.map(|body| contents.bytes(body)).transpose()?;
+    Ok(body.map(|body| String::from_utf8_lossy(&body[..body.len().min(MAX_EXCERPT)]).into_owned()))
+}
+
 impl ConflictView {
     pub fn new(
         key: Key,
@@ -143,29 +163,24 @@ impl ConflictView {
         contents: &Contents,
     ) -> Result<Self, BadRecord> {
         let id = id_of(key, &snapshot);
+        let differs = differing_places(&snapshot, contents)?;
         let conflict = snapshot.conflict;
         let side = |observation| SideView::new(observation, contents);
         let confirmed = conflict.confirmed.as_ref().map(side).transpose()?;
         let incoming = conflict.incoming.as_ref().map(side).transpose()?;
-        let results = confirmed
-            .as_ref()
-            .zip(incoming.as_ref())
-            .and_then(|(a, b)| a.result.as_ref().zip(b.result.as_ref()));
-        let differs =
-            results.map(|(a, b)| differences(a.document().root(), b.document().root(), &snapshot.compare));
         Ok(Self {
             id,
             kind: conflict.kind,
             state: if conflict.is_open() { ConflictState::Open } else { ConflictState::Resolved },
             summary: snapshot.summary,
-            source: record.source.to_string(),
+            source: record.source().to_string(),
             task_id: text_of(snapshot.task_id.as_ref()),
             request_id: text_of(snapshot.request_id.as_ref()),
             client: text_of(snapshot.client.as_ref()),
             owner: snapshot.owner,
             bound_task_id: text_of(snapshot.bound_task_id.as_ref()),
             revision: snapshot.revision,
-            differs: differs.unwrap_or_default(),
+            differs,
             confirmed,
             incoming,
             evidence: conflict.evidence.iter().map(side).collect::<Result<_, _>>()?,
@@ -225,13 +240,7 @@ impl SideView {
 
 impl UnreadableView {
     fn new(unreadable: UnreadableDetails, contents: &Contents) -> Result<Self, BadRecord> {
-        let body = unreadable.body.map(|body| contents.bytes(body)).transpose()?;
-        Ok(Self {
-            complaint: unreadable.parse_error,
-            size: unreadable.size,
-            sha256: hex::encode(unreadable.sha256),
-            excerpt: body
-                .map(|body| String::from_utf8_lossy(&body[..body.len().min(MAX_EXCERPT)]).into_owned()),
-        })
+        let (sha256, excerpt) = (hex::encode(unreadable.sha256), excerpt_of(&unreadable, contents)?);
+        Ok(Self { complaint: unreadable.parse_error, size: unreadable.size, sha256, excerpt })
     }
 }

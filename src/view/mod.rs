@@ -17,14 +17,14 @@ pub use batch::{BatchAck, ItemAck};
 pub use callback::{CallbackDetails, CallbackView, RerunView};
 pub use catch_up::CatchUpView;
 pub use conflict::{BulkView, ConflictState, ConflictView, SideView};
-pub use message::{EventView, render_message};
+pub use message::{EventBody, render_message};
 pub use notification::{NotificationView, PulledView, ReceiptOutcome, ReceiptView, ReplayedView, subject_of};
 pub use page::{Items, Page};
 pub use summary::{
-    Backlog, BadRecordCounts, BreakerState, Breakers, ConflictCounts, PauseView, RateLimitView,
+    Backlog, BadRecordCounts, BreakerState, BreakersView, ConflictCounts, PauseView, RateLimitView,
     RejectionView, StoreView, Summary, Unserved,
 };
 pub use task::{Ack, AttemptView, ErasedView, RequestView, TaskView};
 pub use timeline::{Happening, Timeline, TimelineDetails, TimelineItem, timeline};
 pub(crate) use words::api_words;
-pub use words::parse_moment;
+pub use words::{Id, id, parse_moment};

@@ -92,7 +92,7 @@ pub struct ReplayedView {
 /// The id of the task, request, event or conflict that a message is about.
 pub fn subject_of(key: Key, record: &Record, message: &Message) -> String {
     match &message.content {
-        Content::Task(_) => text_of(record.task_id.as_ref()).unwrap_or_default(),
+        Content::Task(_) => text_of(record.task_id()).unwrap_or_default(),
         Content::Request(request) => request.id.to_string(),
         Content::Event(event) => event.id.to_string(),
         Content::Conflict(snapshot) => conflict::id_of(key, snapshot),
@@ -112,7 +112,7 @@ impl NotificationView {
             r#type: message.topic,
             state: notification.public_state(),
             client: notification.recipient.to_string(),
-            source: record.source.to_string(),
+            source: record.source().to_string(),
             subject: subject_of(key, record, message),
             task_id: text_of(record.related_task_id()),
             attempts: notification.attempts,

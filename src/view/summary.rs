@@ -19,7 +19,7 @@ pub struct Summary {
     pub at: Time,
     pub conflicts: ConflictCounts,
     pub notifications: Backlog,
-    pub breakers: Breakers,
+    pub breakers: BreakersView,
     /// The clients whose deliveries an operator has paused.
     pub paused_clients: Vec<PauseView>,
     /// The calls that are paused, on all instances, because of a provider's rate limit.
@@ -81,7 +81,8 @@ impl PauseView {
 
 /// The circuit breakers of the instance that answers.
 #[derive(Serialize, ToSchema)]
-pub struct Breakers {
+#[schema(as = Breakers)]
+pub struct BreakersView {
     pub clients: BTreeMap<String, BreakerState>,
     /// Open if the breaker of the source's queries or that of its submissions is.
     pub sources: BTreeMap<String, BreakerState>,

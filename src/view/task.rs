@@ -1,26 +1,27 @@
 //! Tasks and requests, as a client sees them.
-//!
-//! Notifications are rendered from these at every attempt. A field that is added here has to be left out
-//! for the snapshots that were stored without it, so that their bodies stay the same.
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::ids;
+use super::words::AcceptedOutcome;
 use crate::domain::snapshot::{RequestSnapshot, RequestState, TaskSnapshot};
 use crate::domain::task::HistoryEntry;
-use crate::domain::{Attempt, End, Outcome, Record, State, Time, Via};
+use crate::domain::{Attempt, End, EventId, Outcome, Record, State, TaskId, Time, Via};
 use crate::json::Json;
-use crate::schema::{BadRecord, Contents, keys};
+use crate::schema::{BadRecord, Contents};
 use crate::store::Key;
 
 /// The answer to a callback or an observation.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Ack {
+    #[schema(value_type = AcceptedOutcome)]
     pub outcome: Outcome,
-    pub event_id: Option<String>,
-    pub task_id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub event_id: Option<EventId>,
+    #[schema(value_type = Option<String>)]
+    pub task_id: Option<TaskId>,
     /// The task's state afterwards; null if it is not registered.
     pub state: Option<State>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,6 +88,7 @@ pub struct HistoryView {
     pub via: Via,
     pub event_id: Option<String>,
     pub state: State,
+    #[schema(value_type = AcceptedOutcome)]
     pub outcome: Outcome,
     /// The operator, for a decision of theirs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -152,7 +154,7 @@ pub(super) fn text_of(id: Option<&impl ToString>) -> Option<String> {
 }
 
 impl TaskView {
-    /// `key` and `record` are those of the task, or of a notification about it. The history is left out.
+    /// The history is left out.
     pub fn new(
         key: Key,
         record: &Record,
@@ -167,8 +169,8 @@ impl TaskView {
             })
         });
         Ok(Self {
-            source: record.source.to_string(),
-            task_id: text_of(record.task_id.as_ref()).unwrap_or_default(),
+            source: record.source().to_string(),
+            task_id: text_of(record.task_id()).unwrap_or_default(),
             kind: task.kind,
             client: task.client.to_string(),
             owner: task.owner,
@@ -184,11 +186,7 @@ impl TaskView {
             settled_by: task.settled_by,
             created_at: task.created_at,
             settled_at: task.settled_at,
-            conflicts: task
-                .open_conflicts
-                .iter()
-                .map(|id| ids::conflict(Key { tag: keys::TASK, ..key }, *id))
-                .collect(),
+            conflicts: task.open_conflicts.iter().map(|id| ids::conflict(key, *id)).collect(),
             tracked: task.tracked,
             history: None,
             notice: None,
@@ -217,7 +215,7 @@ impl RequestView {
             .error
             .map(|error| Ok(RequestErrorView { message: error.message, body: contents.json(error.body)? }));
         Ok(Self {
-            source: record.source.to_string(),
+            source: record.source().to_string(),
             request_id: request.id.to_string(),
             state: request.state,
             revision: request.revision,

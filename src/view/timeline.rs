@@ -93,12 +93,12 @@ pub struct TimelineDetails {
 pub fn timeline<'a>(records: impl Iterator<Item = (Key, &'a Record)>) -> Timeline {
     let mut timeline = Timeline { items: Vec::new(), next: None, dropped: 0, details_expired_at: None };
     for (key, record) in records {
-        timeline.dropped += record.journal.dropped + record.task().map_or(0, |task| task.history.dropped);
+        timeline.dropped += record.journal().dropped + record.task().map_or(0, |task| task.history.dropped);
         timeline.dropped += record.conflicts().map_or(0, |conflicts| conflicts.dropped());
         if let Some(task) = record.task() {
             let is_shrunk = task.status == RegistrationStatus::Shrunk;
             timeline.details_expired_at =
-                record.journal.expired_at.or(task.settled_at().filter(|_| is_shrunk));
+                record.journal().expired_at.or(task.settled_at().filter(|_| is_shrunk));
             timeline.add_task(record, task);
         }
         if let Some(request) = record.request() {
@@ -138,13 +138,13 @@ impl Timeline {
             );
         }
         if task.deadline == DeadlineState::Dismissed {
-            let told = record.journal.messages.iter().rfind(|message| message.topic == Topic::TaskUnknown);
+            let told = record.journal().messages.iter().rfind(|message| message.topic == Topic::TaskUnknown);
             told.into_iter()
                 .for_each(|message| self.add(message.at, Happening::Deadline, TimelineDetails::default()));
         }
         // Format 1 kept no callbacks, but its history and parked events still tell of them.
         let is_in_journal =
-            |event_id| record.journal.callbacks.iter().any(|entry| entry.event_id.as_ref() == event_id);
+            |event_id| record.journal().callbacks.iter().any(|entry| entry.event_id.as_ref() == event_id);
         for parked in task
             .parked
             .iter()
@@ -227,7 +227,7 @@ impl Timeline {
 
     fn add_journal(&mut self, key: Key, record: &Record) {
         let history = record.task().map_or(&[][..], |task| &task.history.entries);
-        for entry in record.journal.callbacks.iter().filter(|entry| !entry.has_moved) {
+        for entry in record.journal().callbacks.iter().filter(|entry| !entry.has_moved) {
             // A callback that was run again was applied later than it arrived.
             let applied =
                 history.iter().find(|applied| applied.at >= entry.at && applied.event_id == entry.event_id);
@@ -243,7 +243,7 @@ impl Timeline {
             };
             self.add(entry.at, Happening::Callback, details);
         }
-        for (message, notification) in record.journal.notifications() {
+        for (message, notification) in record.journal().notifications() {
             let details = TimelineDetails {
                 notification_id: Some(ids::notification(key, notification.id)),
                 r#type: Some(message.topic),
@@ -254,7 +254,7 @@ impl Timeline {
             };
             self.add(message.at, Happening::Notification, details);
         }
-        for action in &record.journal.actions {
+        for action in &record.journal().actions {
             let details = TimelineDetails {
                 notification_id: Some(ids::notification(key, action.notification)),
                 client: Some(action.recipient.to_string()),

@@ -1,23 +1,27 @@
 //! How the domain's plain types appear in JSON and in the OpenAPI document.
 
+use std::borrow::Cow;
+
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::openapi::schema::{KnownFormat, Object, ObjectBuilder, SchemaFormat, SchemaType, Type};
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
 use crate::domain::catch_up::RunState;
-use crate::domain::journal::{CallbackOutcome, NotificationAction};
+use crate::domain::journal::NotificationAction;
 use crate::domain::notification::NotificationState;
 use crate::domain::snapshot::RequestState;
 use crate::domain::{
-    Action, CallKind, ConflictKind, End, Origin, Outcome, State, Time, Topic, Via, parse_duration,
+    Action, CallKind, ConflictKind, End, EventId, Named, Origin, Outcome, State, TaskId, Time, Topic, Via,
+    parse_duration,
 };
 use crate::json::Json;
 use crate::store::DurabilityLevel;
 
-/// Makes each of these [`Named`](crate::domain::Named) enums a string in JSON.
+/// Makes each of these [`Named`] enums a string in JSON. `as` names its schema.
 macro_rules! api_words {
-    ($($name:ident),+) => {$(
+    ($($name:ident $(as $schema:literal)?),+) => {$(
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
                 to.serialize_str($crate::domain::Named::name(*self))
@@ -31,7 +35,9 @@ macro_rules! api_words {
             }
         }
 
-        impl utoipa::ToSchema for $name {}
+        impl utoipa::ToSchema for $name {
+            $(fn name() -> std::borrow::Cow<'static, str> { $schema.into() })?
+        }
 
         impl utoipa::PartialSchema for $name {
             fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
@@ -43,16 +49,58 @@ macro_rules! api_words {
 }
 pub(crate) use api_words;
 
-api_words!(
-    Action,
-    CallbackOutcome,
-    ConflictKind,
-    DurabilityLevel,
-    End,
-    NotificationAction,
-    NotificationState
-);
-api_words!(CallKind, Origin, Outcome, RequestState, RunState, State, Topic, Via);
+api_words!(Action, ConflictKind, DurabilityLevel, End, NotificationAction, NotificationState);
+api_words!(CallKind, Origin, RequestState, RunState, State, Topic, Via);
+api_words!(Outcome as "CallbackOutcome");
+
+/// The schema of the outcomes that a 200 or a task's history can have.
+pub struct AcceptedOutcome;
+
+impl ToSchema for AcceptedOutcome {
+    fn name() -> Cow<'static, str> {
+        "Outcome".into()
+    }
+}
+
+impl PartialSchema for AcceptedOutcome {
+    fn schema() -> RefOr<Schema> {
+        let others = [Outcome::Unreadable, Outcome::NotOwner, Outcome::UnknownTask, Outcome::Batch];
+        let names =
+            Outcome::ALL.iter().filter(|outcome| !others.contains(outcome)).map(|outcome| outcome.name());
+        Object::builder().schema_type(Type::String).enum_values(Some(names)).into()
+    }
+}
+
+/// The schema of a field that is a string or an integer.
+pub struct Id;
+
+impl ToSchema for Id {}
+
+impl PartialSchema for Id {
+    fn schema() -> RefOr<Schema> {
+        ObjectBuilder::new().schema_type(SchemaType::from_iter([Type::String, Type::Integer])).into()
+    }
+}
+
+/// Reads a field that is a string, or an integer of any size.
+pub fn id<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let text = |value: Json| {
+        value.document().root().scalar().ok_or_else(|| D::Error::custom("must be a string or an integer"))
+    };
+    Option::<Json>::deserialize(from)?.map(text).transpose()
+}
+
+impl Serialize for EventId {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self)
+    }
+}
+
+impl Serialize for TaskId {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self)
+    }
+}
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {

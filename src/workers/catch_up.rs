@@ -5,90 +5,105 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::context::{WorkerContext, report};
+use super::context::WorkerContext;
 use super::due_queue::DueQueue;
-use super::provider_calls::{ProviderCallLimits, call_provider};
+use super::provider_calls::ProviderAccess;
 use crate::domain::CallKind;
 use crate::domain::catch_up::{PageResult, Run, RunState};
-use crate::provider::Source;
 use crate::schema::Queue;
-use crate::service::Service;
-use crate::txn::Mode;
+use crate::service::Services;
+use crate::service::calls::catch_up::CatchUps;
+use crate::service::ingest::intake::Ingest;
+use crate::txn::{Mode, retry_store};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-pub fn start(cx: &WorkerContext, source: &Arc<Source>, limits: &ProviderCallLimits) {
-    cx.spawn_loop(schedule(cx.service.clone(), source.clone()));
-    cx.spawn_loop(read_pages(cx.clone(), source.clone(), limits.clone()));
+struct Reader {
+    cx: WorkerContext,
+    provider: Arc<ProviderAccess>,
+    catch_ups: Arc<CatchUps>,
+    ingest: Arc<Ingest>,
 }
 
-async fn schedule(service: Arc<Service>, source: Arc<Source>) {
-    while source.policy.catching_up.is_some_and(|settings| settings.every.is_some()) {
-        let next = service.start_scheduled_catch_up(&source.name).await.ok().flatten();
-        tokio::time::sleep(next.map_or(PAUSE_AFTER_FAILURE, |next| next.since(service.now()))).await;
+pub fn start(cx: &WorkerContext, services: &Services, provider: &Arc<ProviderAccess>) {
+    let (catch_ups, ingest) = (services.catch_ups.clone(), services.ingest.clone());
+    let reader = Arc::new(Reader { cx: cx.clone(), provider: provider.clone(), catch_ups, ingest });
+    cx.spawn_loop(reader.clone().schedule());
+    cx.spawn_loop(reader.read_pages());
+}
+
+impl Reader {
+    async fn schedule(self: Arc<Self>) {
+        let source = &self.provider.source;
+        while source.policy.catching_up.is_some_and(|settings| settings.every.is_some()) {
+            let next = self.catch_ups.start_scheduled(&source.name).await.ok().flatten();
+            tokio::time::sleep(next.map_or(PAUSE_AFTER_FAILURE, |next| next.since(self.cx.now()))).await;
+        }
     }
-}
 
-async fn read_pages(cx: WorkerContext, source: Arc<Source>, limits: ProviderCallLimits) {
-    let mut queue = DueQueue::new(&cx.service, Queue::CatchUp(source.name.clone()));
-    loop {
-        for entry in queue.next(1).await {
-            cx.service.wait_while_paused(&source.name, CallKind::CatchUp).await;
-            let Ok(_permit) = limits.all.acquire().await else { return };
-            let (service, source, own_queue) = (cx.service.clone(), source.clone(), queue.queue.clone());
-            let page = cx.run_to_end(async move {
-                if let Some(run) = service.begin_catch_up_page(&own_queue, entry).await? {
-                    work_off(&service, &source, run).await;
-                }
-                Ok(())
+    async fn read_pages(self: Arc<Self>) {
+        let mut queue = DueQueue::new(&self.cx.storage, Queue::CatchUp(self.provider.source.name.clone()));
+        loop {
+            for entry in queue.next(1).await {
+                self.provider.wait_while_throttled(CallKind::CatchUp).await;
+                let Ok(_permit) = self.provider.all_calls.acquire().await else { return };
+                let (reader, own_queue) = (self.clone(), queue.queue.clone());
+                let page = self.cx.run_to_end(async move {
+                    if let Some(run) = reader.catch_ups.begin_page(&own_queue, entry).await? {
+                        reader.read_and_record(run).await;
+                    }
+                    Ok(())
+                });
+                queue.check(entry, page.await);
+                queue.restart();
+            }
+        }
+    }
+
+    async fn read_and_record(&self, run: Run) {
+        let (result, source) = (self.read_page(&run).await, &self.provider.source.name);
+        let Some(run) = retry_store(|| self.catch_ups.end_page(source, run.clone(), result.clone())).await
+        else {
+            return;
+        };
+        let source = source.as_str();
+        match run.state {
+            RunState::Running => {}
+            RunState::Done => {
+                info!(source, since = %run.since, until = %run.until, outcomes = ?run.outcomes, "catch-up done")
+            }
+            RunState::Failed => warn!(source, since = %run.since, why = run.error, "catch-up failed"),
+        }
+    }
+
+    async fn read_page(&self, run: &Run) -> PageResult {
+        let source = &self.provider.source;
+        let Some(list) = source.event_list.clone() else {
+            return PageResult::Refused("the source has no `catch_up`".into());
+        };
+        let reply = match list.call(run) {
+            Ok(call) => self.provider.call(CallKind::CatchUp, &list.endpoint, call).await,
+            Err(why) => return PageResult::Refused(why),
+        };
+        let body = match reply.success() {
+            Some(body) => body.to_vec(),
+            None if reply.is_rate_limit() => return PageResult::RateLimited,
+            None if reply.is_outage() => return PageResult::Failed(reply.describe()),
+            None => return PageResult::Refused(reply.describe()),
+        };
+        let (reader, leased, oldest) =
+            (source.clone(), run.clone(), self.cx.now().minus(source.policy.retention));
+        let read =
+            self.cx.storage.env.compute(body.len(), move || {
+                list.read_page(&body, &leased, oldest, &reader.mapping.event_type)
             });
-            queue.check(entry, page.await);
-            queue.restart();
+        let page = match read.await {
+            Ok(page) => page,
+            Err(why) => return PageResult::Failed(why),
+        };
+        match self.ingest.take_listed(source, &page.events, Mode::unless_dry_run(run.is_dry)).await {
+            Ok(tally) => PageResult::Stored { tally, next: page.next },
+            Err(error) => PageResult::Failed(error.to_string()),
         }
-    }
-}
-
-async fn work_off(service: &Service, source: &Arc<Source>, run: Run) {
-    let result = read_page(service, source, &run).await;
-    let Some(run) = report(|| service.end_catch_up_page(&source.name, run.clone(), result.clone())).await
-    else {
-        return;
-    };
-    let source = &*source.name;
-    match run.state {
-        RunState::Running => {}
-        RunState::Done => {
-            info!(source, since = %run.since, until = %run.until, outcomes = ?run.outcomes, "catch-up done")
-        }
-        RunState::Failed => warn!(source, since = %run.since, why = run.error, "catch-up failed"),
-    }
-}
-
-async fn read_page(service: &Service, source: &Arc<Source>, run: &Run) -> PageResult {
-    let Some(list) = source.event_list.clone() else {
-        return PageResult::Refused("the source has no `catch_up`".into());
-    };
-    let reply = match list.call(run) {
-        Ok(call) => call_provider(service, source, CallKind::CatchUp, &list.endpoint, call).await,
-        Err(why) => return PageResult::Refused(why),
-    };
-    let body = match reply.success() {
-        Some(body) => body.to_vec(),
-        None if reply.is_rate_limit() => return PageResult::RateLimited,
-        None if reply.is_outage() => return PageResult::Failed(reply.describe()),
-        None => return PageResult::Refused(reply.describe()),
-    };
-    let (reader, leased, oldest) =
-        (source.clone(), run.clone(), service.now().minus(source.policy.retention));
-    let read = service
-        .env
-        .compute(body.len(), move || list.read_page(&body, &leased, oldest, &reader.mapping.event_type));
-    let page = match read.await {
-        Ok(page) => page,
-        Err(why) => return PageResult::Failed(why),
-    };
-    match service.ingest_listed(source, &page.events, Mode::unless_dry_run(run.is_dry)).await {
-        Ok(tally) => PageResult::Stored { tally, next: page.next },
-        Err(error) => PageResult::Failed(error.to_string()),
     }
 }

@@ -2,27 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, resume_unwind};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::service::Service;
-use crate::txn::Error;
+use crate::domain::Time;
+use crate::txn::Storage;
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(500);
-/// The pauses, in milliseconds, between the tries to report what a call brought.
-const REPORT_PAUSES: [u64; 6] = [50, 200, 500, 1000, 2000, 0];
 
 /// The limits on calls, by what they limit, whose they are and their size.
 type Limits = BTreeMap<(&'static str, String, usize), Arc<Semaphore>>;
 
 #[derive(Clone)]
 pub struct WorkerContext {
-    pub service: Arc<Service>,
+    pub storage: Arc<Storage>,
     pub tasks: TaskTracker,
     pub limits: Arc<Mutex<Limits>>,
     /// This ends the taking of new work, at shutdown and before a reload.
@@ -30,6 +29,10 @@ pub struct WorkerContext {
 }
 
 impl WorkerContext {
+    pub fn now(&self) -> Time {
+        self.storage.env.now()
+    }
+
     /// Runs a loop that takes new work, until `stop`. If a bug ends it, all workers are started again.
     pub fn spawn_loop(&self, work: impl Future<Output = ()> + Send + 'static) {
         let stop = self.stop.clone();
@@ -54,20 +57,7 @@ impl WorkerContext {
 
     /// A limit outlives a reload, so that the calls under way still count against it.
     pub fn limit(&self, what: &'static str, name: &str, size: usize) -> Arc<Semaphore> {
-        let mut limits = self.limits.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut limits = self.limits.lock();
         limits.entry((what, name.into(), size)).or_insert_with(|| Semaphore::new(size).into()).clone()
     }
-}
-
-/// Records what a call to a peer brought. It tries again for a while if the store is away, because giving
-/// up means making the call again.
-pub async fn report<T, F: Future<Output = Result<T, Error>>>(record: impl Fn() -> F) -> Option<T> {
-    for pause in REPORT_PAUSES {
-        match record().await {
-            Ok(recorded) => return Some(recorded),
-            Err(Error::Refused(_) | Error::BadRecord(_)) => break,
-            Err(_) => tokio::time::sleep(Duration::from_millis(pause)).await,
-        }
-    }
-    None
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::context::WorkerContext;
 use super::due_queue::DueQueue;
@@ -16,7 +16,8 @@ use crate::config::Config;
 use crate::domain::message::DeliveryQueue;
 use crate::domain::{Named, Time};
 use crate::schema::{Entry, Queue};
-use crate::service::{DeliveryChannel, LeasedDelivery};
+use crate::service::Services;
+use crate::service::outbox::hand_off::{DeliveryChannel, LeasedDelivery};
 use crate::store::{Direction, StoreError};
 use crate::txn;
 
@@ -29,10 +30,10 @@ const PROBE_TICK: Duration = Duration::from_millis(100);
 /// A probe tries this many entries of a queue, in case some cannot be leased.
 const PROBE_CANDIDATES: usize = 8;
 
-pub fn start(cx: &WorkerContext, config: &Config) {
+pub fn start(cx: &WorkerContext, services: &Services, config: &Config) {
     let mut channels = BTreeMap::new();
     for (recipient, notify) in config.pushed() {
-        let pusher = Arc::new(Pusher::new(cx, recipient.clone(), notify.clone()));
+        let pusher = Arc::new(Pusher::new(cx, services, recipient.clone(), notify.clone()));
         for kind in DeliveryQueue::ALL.iter().copied() {
             let size = notify.concurrency
                 * if kind == DeliveryQueue::New { NEW_LEASES_PER_CALL } else { OTHER_LEASES_PER_CALL };
@@ -40,44 +41,35 @@ pub fn start(cx: &WorkerContext, config: &Config) {
             let size = notify.rate.map_or(size, |rate| size.min(rate.ceil() as usize));
             let slots = Arc::new(Semaphore::new(size));
             if kind == DeliveryQueue::New {
-                let (sender, handed_over) = mpsc::unbounded_channel();
-                let channel = DeliveryChannel {
-                    breaker: pusher.breaker.clone(),
-                    timeout: notify.endpoint.timeout,
-                    slots: slots.clone(),
-                    sender,
-                };
-                channels.insert(recipient.clone(), Arc::new(channel));
-                cx.tasks.spawn(take_handed_over(pusher.clone(), handed_over));
+                channels.insert(recipient.clone(), Arc::new(channel_to(pusher.clone(), slots.clone())));
             }
-            let queue = DueQueue::new(&cx.service, Queue::Deliveries(recipient.clone(), kind));
-            cx.spawn_loop(work_off(pusher.clone(), queue, slots, size.div_ceil(4)));
+            let queue = DueQueue::new(&cx.storage, Queue::Deliveries(recipient.clone(), kind));
+            cx.spawn_loop(drain(pusher.clone(), queue, slots, size.div_ceil(4)));
         }
         cx.spawn_loop(probe_while_open(pusher));
     }
-    cx.service.set_channels(channels);
+    services.hand_off.set_channels(channels);
 }
 
-/// Takes the notifications that were leased in the commit that created them.
-///
-/// It outlasts a reload until the commits under way have ended. What those hand over is given back by its push,
-/// which sees that the workers have stopped, and so need not wait for its lease to run out.
-async fn take_handed_over(
-    pusher: Arc<Pusher>,
-    mut handed_over: mpsc::UnboundedReceiver<(LeasedDelivery, OwnedSemaphorePermit)>,
-) {
-    while let Some((delivery, slot)) = handed_over.recv().await {
+/// The channel outlasts a reload or a shutdown until the commits under way have ended. What those hand over is
+/// given back by its push, which sees that the workers have stopped, and so need not wait for its lease to run out.
+fn channel_to(pusher: Arc<Pusher>, slots: Arc<Semaphore>) -> DeliveryChannel {
+    let (breaker, timeout) = (pusher.breaker.clone(), pusher.notify.endpoint.timeout);
+    let keeps_shutdown_waiting = pusher.cx.tasks.token();
+    let start_push = Box::new(move |delivery, slot| {
+        let _held = &keeps_shutdown_waiting;
         pusher.spawn(delivery, Purpose::Ordinary(slot));
-    }
+    });
+    DeliveryChannel { breaker, timeout, slots, start_push }
 }
 
-async fn work_off(pusher: Arc<Pusher>, mut queue: DueQueue, slots: Arc<Semaphore>, batch: usize) {
+async fn drain(pusher: Arc<Pusher>, mut queue: DueQueue, slots: Arc<Semaphore>, batch: usize) {
     loop {
         pusher.breaker.until_closed().await;
         let due = queue.next(batch).await;
         let Ok(permits) = slots.clone().acquire_many_owned(due.len() as u32).await else { return };
-        if pusher.breaker.is_open() || pusher.cx.service.is_paused(&pusher.recipient).await {
-            pusher.cx.service.wait_until_resumed(&pusher.recipient).await;
+        if pusher.breaker.is_open() || pusher.pauses.is_paused(&pusher.recipient).await {
+            pusher.pauses.wait_until_resumed(&pusher.recipient).await;
             queue.restart();
             continue;
         }
@@ -95,7 +87,7 @@ async fn lease_and_push(
     mut permits: OwnedSemaphorePermit,
 ) -> Vec<txn::Result<()>> {
     let timeout = pusher.notify.endpoint.timeout;
-    let leases = due.into_iter().map(|entry| pusher.cx.service.lease_for_push(&queue, entry, timeout));
+    let leases = due.into_iter().map(|entry| pusher.pushes.lease(&queue, entry, timeout));
     let mut push = |leased: Option<LeasedDelivery>| {
         if let Some((delivery, slot)) = leased.zip(permits.split(1)) {
             pusher.spawn(delivery, Purpose::Ordinary(slot));
@@ -108,7 +100,7 @@ async fn probe_while_open(pusher: Arc<Pusher>) {
     loop {
         pusher.breaker.until_open().await;
         tokio::time::sleep(PROBE_TICK).await;
-        pusher.cx.service.wait_until_resumed(&pusher.recipient).await;
+        pusher.pauses.wait_until_resumed(&pusher.recipient).await;
         if pusher.breaker.is_open() {
             // The store's outages are logged elsewhere.
             _ = pusher.cx.run_to_end(probe(pusher.clone())).await;
@@ -119,8 +111,7 @@ async fn probe_while_open(pusher: Arc<Pusher>) {
 /// The newest notification that has never failed is the best test of the endpoint. Only without one does an
 /// older failure go again.
 async fn probe(pusher: Arc<Pusher>) -> Result<(), StoreError> {
-    let service = &pusher.cx.service;
-    let now = service.now();
+    let (storage, now) = (&pusher.cx.storage, pusher.cx.now());
     let is_probe_due = pusher.breaker.with(|breaker| breaker.wait(now).is_zero());
     let mut has_work = false;
     for kind in DeliveryQueue::ALL.iter().copied() {
@@ -130,12 +121,11 @@ async fn probe(pusher: Arc<Pusher>) -> Result<(), StoreError> {
         }
         let queue = Queue::Deliveries(pusher.recipient.clone(), kind);
         let direction = if is_untried { Direction::Descending } else { Direction::Ascending };
-        let due = service
-            .storage
+        let due = storage
             .entries(&queue.index(), &Entry::between(None, Time::default(), now, direction), PROBE_CANDIDATES)
             .await?;
         let Some(first) = due.first() else {
-            has_work = has_work || (is_probe_due && service.env.store.count(&queue.index()).await? > 0);
+            has_work = has_work || (is_probe_due && storage.env.store.count(&queue.index()).await? > 0);
             continue;
         };
         if !pusher.breaker.with(|breaker| {
@@ -145,7 +135,7 @@ async fn probe(pusher: Arc<Pusher>) -> Result<(), StoreError> {
         }
         for entry in due {
             if let Ok(Some(delivery)) =
-                service.lease_for_push(&queue, entry, pusher.notify.endpoint.timeout).await
+                pusher.pushes.lease(&queue, entry, pusher.notify.endpoint.timeout).await
             {
                 pusher.spawn(delivery, Purpose::Probe);
                 return Ok(());

@@ -10,21 +10,20 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::schema::{Entry, Queue};
-use crate::service::Service;
 use crate::store::Member;
-use crate::txn::Error;
+use crate::txn::{Error, Storage};
 
 /// An entry that is due within this time is waited for here. The scheduler watches the later ones.
 pub const LOOK_AHEAD: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 /// An entry whose record cannot be read is passed over for this long.
 const PAUSE_FOR_BAD_RECORD: Duration = Duration::from_secs(30);
-/// An entry that something else has in hand is passed over for this long.
+/// An entry that something else is working on is passed over for this long.
 const PAUSE_FOR_BUSY_RECORD: Duration = Duration::from_secs(1);
 
 pub struct DueQueue {
     pub queue: Queue,
-    service: Arc<Service>,
+    storage: Arc<Storage>,
     wakeup: watch::Receiver<()>,
     /// Whether there may be work, so that the queue is read without waiting for a wakeup.
     is_awake: bool,
@@ -36,11 +35,11 @@ pub struct DueQueue {
 }
 
 impl DueQueue {
-    pub fn new(service: &Arc<Service>, queue: Queue) -> Self {
+    pub fn new(storage: &Arc<Storage>, queue: Queue) -> Self {
         Self {
-            wakeup: service.storage.signals.subscribe_to_queue(&queue.index().name),
+            wakeup: storage.signals.subscribe_to_queue(&queue.index().name),
             queue,
-            service: service.clone(),
+            storage: storage.clone(),
             is_awake: false,
             position: None,
             has_failed: false,
@@ -58,18 +57,17 @@ impl DueQueue {
             if std::mem::take(&mut self.has_failed) {
                 sleep(PAUSE_AFTER_FAILURE).await;
             }
-            let mut range = Entry::due_by(self.service.now() + LOOK_AHEAD);
+            let mut range = Entry::due_by(self.storage.env.now() + LOOK_AHEAD);
             let begins_pass = self.position.is_none();
             match self.position.take() {
                 Some(position) => range.continue_after(&position),
                 None => self.wakeup.mark_unchanged(),
             }
-            let Ok(mut entries) = self.service.storage.entries(&self.queue.index(), &range, limit).await
-            else {
+            let Ok(mut entries) = self.storage.entries(&self.queue.index(), &range, limit).await else {
                 self.has_failed = true;
                 continue;
             };
-            let now = self.service.now();
+            let now = self.storage.env.now();
             let later = entries.split_off(entries.partition_point(|entry| entry.at <= now));
             if entries.len() == limit {
                 self.position = entries.last().map(Entry::member);

@@ -6,24 +6,27 @@ use futures_util::future::join_all;
 use tokio::sync::{OwnedSemaphorePermit, RwLock};
 use tracing::{info, warn};
 
-use super::context::{WorkerContext, report};
+use super::context::WorkerContext;
 use super::due_queue::DueQueue;
-use super::provider_calls::{COOLDOWN, ProviderCallLimits, call_provider, record_reply};
+use super::provider_calls::{COOLDOWN, ProviderAccess, record_reply};
 use crate::domain::task::QueryQueue;
 use crate::domain::{CallKind, Named, Observation, WithBlobs};
-use crate::provider::{Source, Values};
+use crate::provider::Values;
 use crate::schema::{Entry, Queue};
-use crate::service::{Peer, QueryJob, SharedBreaker};
+use crate::service::Services;
+use crate::service::breakers::{Peer, SharedBreaker};
+use crate::service::calls::queries::{Queries, QueryJob};
 use crate::txn;
+use crate::txn::retry_store;
 
 /// Turns are booked for at most this part of a second at a time, which bounds a burst.
 const BOOKINGS_PER_SECOND: f64 = 20.0;
 
 struct Poller {
     cx: WorkerContext,
-    source: Arc<Source>,
+    provider: Arc<ProviderAccess>,
+    queries: Arc<Queries>,
     breaker: Arc<SharedBreaker>,
-    limits: ProviderCallLimits,
     /// Urgent queries hold this for writing, so that routine ones book no turn while any is due.
     priority: RwLock<()>,
 }
@@ -34,25 +37,26 @@ struct CallPermits {
     routine: Option<OwnedSemaphorePermit>,
 }
 
-pub fn start(cx: &WorkerContext, source: &Arc<Source>, limits: &ProviderCallLimits) {
-    let breaker = cx.service.breaker(Peer::Queries(source.name.clone()));
+pub fn start(cx: &WorkerContext, services: &Services, provider: &Arc<ProviderAccess>) {
+    let source = &provider.source;
+    let breaker = services.breakers.of(Peer::Queries(source.name.clone()));
     let poller = Arc::new(Poller {
         cx: cx.clone(),
-        source: source.clone(),
+        provider: provider.clone(),
+        queries: services.queries.clone(),
         breaker,
-        limits: limits.clone(),
         priority: RwLock::new(()),
     });
     for kind in [QueryQueue::Urgent, QueryQueue::Routine, QueryQueue::Unconfigured] {
-        let queue = DueQueue::new(&cx.service, Queue::Queries(source.name.clone(), kind));
-        cx.spawn_loop(poller.clone().work_off(queue, kind));
+        let queue = DueQueue::new(&cx.storage, Queue::Queries(source.name.clone(), kind));
+        cx.spawn_loop(poller.clone().drain(queue, kind));
     }
 }
 
 impl Poller {
-    async fn work_off(self: Arc<Self>, mut queue: DueQueue, kind: QueryQueue) {
-        let at_once =
-            ((self.source.calls.rate / BOOKINGS_PER_SECOND) as usize).clamp(1, self.limits.routine_size);
+    async fn drain(self: Arc<Self>, mut queue: DueQueue, kind: QueryQueue) {
+        let at_once = ((self.provider.source.calls.rate / BOOKINGS_PER_SECOND) as usize)
+            .clamp(1, self.provider.routine_size);
         loop {
             let mut due = queue.next(at_once * 8).await;
             let _urgent = if kind == QueryQueue::Urgent { Some(self.priority.write().await) } else { None };
@@ -67,8 +71,8 @@ impl Poller {
                         continue;
                     }
                 }
-                let service = &self.cx.service;
-                let Some(has_turn) = queue.check(first, service.wait_for_turn(&self.source, count).await)
+                let Some(has_turn) = queue
+                    .check(first, self.provider.throttles.wait_for_turn(&self.provider.source, count).await)
                 else {
                     break;
                 };
@@ -76,7 +80,7 @@ impl Poller {
                     self.begin_queries(&mut queue, &mut due, permits).await;
                 } else {
                     drop(permits);
-                    service.wait_while_paused(&self.source.name, CallKind::Queries).await;
+                    self.provider.wait_while_throttled(CallKind::Queries).await;
                 }
             }
         }
@@ -85,9 +89,12 @@ impl Poller {
     async fn acquire(&self, kind: QueryQueue, count: u32) -> Option<CallPermits> {
         let routine = match kind {
             QueryQueue::Urgent => None,
-            _ => Some(self.limits.routine.clone().acquire_many_owned(count).await.ok()?),
+            _ => Some(self.provider.routine_calls.clone().acquire_many_owned(count).await.ok()?),
         };
-        Some(CallPermits { all: self.limits.all.clone().acquire_many_owned(count).await.ok()?, routine })
+        Some(CallPermits {
+            all: self.provider.all_calls.clone().acquire_many_owned(count).await.ok()?,
+            routine,
+        })
     }
 
     /// A task is leased only when its turn has come, so one that settles meanwhile is not queried.
@@ -116,7 +123,7 @@ impl Poller {
         entries: Vec<Entry>,
         mut permits: CallPermits,
     ) -> (Vec<txn::Result<()>>, CallPermits) {
-        let leases = join_all(entries.into_iter().map(|entry| self.cx.service.begin_query(&queue, entry)));
+        let leases = join_all(entries.into_iter().map(|entry| self.queries.begin(&queue, entry)));
         let mut query = |leased: Option<QueryJob>| {
             if let Some(job) = leased
                 && let Some(all) = permits.all.split(1)
@@ -129,17 +136,17 @@ impl Poller {
     }
 
     async fn query(self: Arc<Self>, mut job: QueryJob, _permits: CallPermits) {
-        let service = &self.cx.service;
         let (answer, blobs) = match self.ask(&mut job).await {
-            Ok(WithBlobs { value, blobs }) => (Ok(value), service.storage.pack(blobs).await),
+            Ok(WithBlobs { value, blobs }) => (Ok(value), self.cx.storage.pack(blobs).await),
             Err(why) => (Err(why), Default::default()),
         };
-        let outcome = report(|| service.end_query(&job, answer.clone().ok(), blobs.clone())).await.flatten();
+        let outcome =
+            retry_store(|| self.queries.end(&job, answer.clone().ok(), blobs.clone())).await.flatten();
         let outcome = outcome.map_or("failed", Named::name);
-        let source = &*self.source.name;
+        let source = &*self.provider.source.name;
         let task_id = &*job.task_id;
         let attempt = job.lease.number;
-        service.metrics.query(source, outcome);
+        self.cx.storage.metrics.query(source, outcome);
         if let Some(span) = &job.span {
             let outcome = if answer.is_ok() { Ok(outcome) } else { Err(outcome) };
             span.end(
@@ -157,9 +164,10 @@ impl Poller {
     /// The error is the reason why the query says nothing about the task.
     async fn ask(&self, job: &mut QueryJob) -> Result<WithBlobs<Observation>, String> {
         const NO_QUERY: &str = "this kind of task has no query";
-        let env = &self.cx.service.env;
+        let env = &self.cx.storage.env;
         let kind = job.registration.kind.clone();
-        let endpoint = &self.source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?.endpoint;
+        let endpoint =
+            &self.provider.source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?.endpoint;
         let values = Values {
             task_id: Some(&job.task_id),
             request_id: job.registration.request_id.as_deref(),
@@ -175,13 +183,13 @@ impl Poller {
         {
             return Err("the source's breaker is open".into());
         }
-        let reply = call_provider(&self.cx.service, &self.source, CallKind::Queries, endpoint, call).await;
+        let reply = self.provider.call(CallKind::Queries, endpoint, call).await;
         record_reply(
             &self.breaker,
             &reply,
             job.failing_since,
             env.now(),
-            &self.source.name,
+            &self.provider.source.name,
             CallKind::Queries,
         );
         if reply.is_rate_limit() {
@@ -190,7 +198,7 @@ impl Poller {
         let what = reply.describe();
         match (reply.status, reply.body) {
             (Some(200..=299), Some(body)) => {
-                let source = self.source.clone();
+                let source = self.provider.source.clone();
                 let read = env.compute(body.len(), move || {
                     let query = source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?;
                     source.read_answer(kind.as_deref(), query, &body)

@@ -7,18 +7,22 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{info, warn};
 
-use super::context::{WorkerContext, report};
+use super::context::WorkerContext;
 use crate::config::Notify;
 use crate::domain::breaker::{Blame, Cooldown, Failure};
 use crate::domain::message::DeliveryQueue;
-use crate::domain::notification::{DeliveryResult, FailedAttempt, FailureCause, NotificationState};
+use crate::domain::notification::{DeliveryOutcome, DeliveryResult, FailedAttempt, FailureCause};
+use crate::domain::record::PushFailure;
 use crate::domain::{Attempt, End, Named, Recipient, Time, TraceContext};
-use crate::json::Json;
 use crate::outbound::Reply;
 use crate::provider::Outgoing;
-use crate::service::{LeasedDelivery, Peer, PushFailure, SharedBreaker};
+use crate::service::Services;
+use crate::service::breakers::{Peer, SharedBreaker};
+use crate::service::outbox::hand_off::LeasedDelivery;
+use crate::service::outbox::pauses::Pauses;
+use crate::service::outbox::push::Pushes;
 use crate::telemetry::SpanName;
-use crate::txn::Error;
+use crate::txn::{Error, retry_store};
 use crate::view::{ids, subject_of};
 
 /// The bytes of large bodies that one recipient has in memory at once.
@@ -26,6 +30,8 @@ const LARGE_BYTES: usize = 16 << 20;
 
 pub struct Pusher {
     pub cx: WorkerContext,
+    pub pushes: Arc<Pushes>,
+    pub pauses: Arc<Pauses>,
     pub recipient: Recipient,
     pub notify: Arc<Notify>,
     pub breaker: Arc<SharedBreaker>,
@@ -45,11 +51,13 @@ pub enum Purpose {
 }
 
 impl Pusher {
-    pub fn new(cx: &WorkerContext, recipient: Recipient, notify: Arc<Notify>) -> Self {
+    pub fn new(cx: &WorkerContext, services: &Services, recipient: Recipient, notify: Arc<Notify>) -> Self {
         let name = recipient.name();
         Self {
             cx: cx.clone(),
-            breaker: cx.service.breaker(Peer::Recipient(recipient.clone())),
+            pushes: services.pushes.clone(),
+            pauses: services.pauses.clone(),
+            breaker: services.breakers.of(Peer::Recipient(recipient.clone())),
             calls: cx.limit("pushes", name, notify.concurrency),
             background_calls: cx.limit("background pushes", name, notify.concurrency.div_ceil(2)),
             large_bytes: cx.limit("large bodies", name, LARGE_BYTES),
@@ -72,47 +80,46 @@ impl Pusher {
     }
 
     async fn push(self: Arc<Self>, mut delivery: LeasedDelivery, purpose: Purpose) {
-        let service = &self.cx.service;
         let turn = self.cx.stop.run_until_cancelled(self.wait_for_turn(&delivery)).await;
-        let is_held = turn.is_none() || service.is_paused(&self.recipient).await;
+        let is_held = turn.is_none() || self.pauses.is_paused(&self.recipient).await;
         if is_held || (self.breaker.is_open() && !matches!(purpose, Purpose::Probe)) {
             drop(turn);
-            _ = Box::pin(service.release(&delivery)).await;
+            _ = Box::pin(self.pushes.release(&delivery)).await;
             return;
         }
-        if delivery.needs_renewal(service.withdrawals()) {
-            delivery = match Box::pin(service.renew(&delivery, self.notify.endpoint.timeout)).await {
+        if self.pushes.needs_renewal(&delivery) {
+            delivery = match Box::pin(self.pushes.renew(&delivery, self.notify.endpoint.timeout)).await {
                 Ok(Some(renewed)) => renewed,
                 Ok(None) => return,
                 Err(error) => return Box::pin(self.record_unsent(&delivery, error)).await,
             };
         }
-        let body = match service.body_of(&delivery).await {
+        let body = match self.pushes.body_of(&delivery).await {
             Ok(body) => body,
             Err(error) => return Box::pin(self.record_unsent(&delivery, error)).await,
         };
 
         let id = ids::notification(delivery.record.key, delivery.notification().id);
-        let began = service.now();
+        let began = self.cx.now();
         let reply = self.send(&delivery, id, body).await;
         let blame =
             self.tell_breaker(DeliveryResult::of(reply.status), delivery.notification().failing_since());
         drop(turn);
         if DeliveryResult::of(reply.status) == DeliveryResult::Delivered {
-            self.log(&delivery, "delivered", None);
-            report(|| service.record_delivery(&delivery)).await;
+            self.log(&delivery, DeliveryOutcome::Delivered, None);
+            retry_store(|| self.pushes.record_delivery(&delivery)).await;
         } else {
             Box::pin(self.record_failure(&delivery, began, FailureCause::Push, reply, blame)).await;
         }
     }
 
-    async fn send(&self, delivery: &LeasedDelivery, id: String, body: Json) -> Reply {
-        let env = &self.cx.service.env;
+    async fn send(&self, delivery: &LeasedDelivery, id: String, body: Vec<u8>) -> Reply {
+        let env = &self.cx.storage.env;
         let span = env.begin_span(SpanName::Notify);
         let message = delivery.message();
         let trace =
             TraceContext::continued(message.trace.as_deref(), span.as_ref().map(|span| &span.context));
-        let size = body.text().len();
+        let size = body.len();
         let outgoing = Outgoing { id, replay: delivery.notification().replay, body, trace };
         let (notify, signed_at) = (self.notify.clone(), env.local_time());
         let call = env.compute(size, move || notify.endpoint.call(outgoing, signed_at)).await;
@@ -121,7 +128,7 @@ impl Pusher {
             let is_delivered = DeliveryResult::of(reply.status) == DeliveryResult::Delivered;
             let record = &delivery.record.record;
             let attributes = [
-                ("source", Some(&*record.source)),
+                ("source", Some(record.source().as_str())),
                 ("task_id", record.related_task_id().map(|id| &**id)),
                 ("client", Some(self.recipient.name())),
                 ("type", Some(message.topic.name())),
@@ -154,7 +161,7 @@ impl Pusher {
     }
 
     fn tell_breaker(&self, result: DeliveryResult, failing_since: Option<Time>) -> Blame {
-        let now = self.cx.service.now();
+        let now = self.cx.now();
         let failure = match result {
             DeliveryResult::Delivered | DeliveryResult::Refused => {
                 self.breaker.with(|breaker| breaker.record_success(now));
@@ -178,13 +185,12 @@ impl Pusher {
 
     /// A notification whose content cannot be read uses an attempt, so that it ends as dead and is seen.
     async fn record_unsent(&self, delivery: &LeasedDelivery, error: Error) {
-        let service = &self.cx.service;
         if matches!(error, Error::Changed) {
-            _ = service.release(delivery).await;
+            _ = self.pushes.release(delivery).await;
             return;
         }
         let reply = Reply::unanswered(End::NotConnected, Some(error.to_string()));
-        self.record_failure(delivery, service.now(), FailureCause::Unreadable, reply, Blame::Item).await;
+        self.record_failure(delivery, self.cx.now(), FailureCause::Unreadable, reply, Blame::Item).await;
     }
 
     async fn record_failure(
@@ -202,21 +208,17 @@ impl Pusher {
         };
         let failure =
             PushFailure { attempt, blame, retry_after: reply.retry_after, retry: self.notify.retry };
-        let state = report(|| self.cx.service.record_failure(delivery, failure.clone())).await.flatten();
-        self.log(
-            delivery,
-            if state == Some(NotificationState::Dead) { "dead" } else { "failed" },
-            Some(reply),
-        );
+        let outcome = retry_store(|| self.pushes.record_failure(delivery, failure.clone())).await;
+        self.log(delivery, outcome.unwrap_or(DeliveryOutcome::Failed), Some(reply));
     }
 
-    fn log(&self, delivery: &LeasedDelivery, outcome: &'static str, failed: Option<Reply>) {
+    fn log(&self, delivery: &LeasedDelivery, outcome: DeliveryOutcome, failed: Option<Reply>) {
         let client = self.recipient.name();
-        self.cx.service.metrics.delivery(client, outcome, self.cx.service.env.local_time());
-        let loaded = &delivery.record;
+        self.cx.storage.metrics.delivery(client, outcome, self.cx.storage.env.local_time());
+        let (loaded, outcome) = (&delivery.record, outcome.name());
         let id = ids::notification(loaded.key, delivery.notification().id);
         let topic = delivery.message().topic.name();
-        let source = &*loaded.record.source;
+        let source = loaded.record.source().as_str();
         let subject = subject_of(loaded.key, &loaded.record, delivery.message());
         let attempt = delivery.notification().attempts.saturating_add(1);
         match failed {

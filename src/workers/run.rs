@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
-use super::context::{WorkerContext, report};
-use super::provider_calls::ProviderCallLimits;
+use super::context::WorkerContext;
+use super::provider_calls::ProviderAccess;
 use super::{catch_up, delivery, polling, scheduler, store_watch, submission, timers, upgrade};
-use crate::service::Service;
+use crate::service::Services;
+use crate::service::outbox::hand_off::HandOff;
 use crate::store::StoreError;
+use crate::txn::retry_store;
 
 /// How long calls under way may take to end at shutdown. Their leases cover the rest.
 const DRAIN: Duration = Duration::from_secs(15);
 
-/// A delivery worker ends only with its channel, so that has to close even if [`run`] is dropped.
-struct CloseChannelsOnDrop<'a>(&'a Service);
+/// A channel keeps its delivery worker alive, so the channels have to close even if [`run`] is dropped.
+struct CloseChannelsOnDrop<'a>(&'a HandOff);
 
 impl Drop for CloseChannelsOnDrop<'_> {
     fn drop(&mut self) {
@@ -23,29 +25,29 @@ impl Drop for CloseChannelsOnDrop<'_> {
     }
 }
 
-/// Runs until the service drains. It fails if the store must not be served from.
-pub async fn run(service: Arc<Service>) -> Result<(), StoreError> {
-    let shutdown = &service.draining;
-    let Some(admitted) = shutdown.run_until_cancelled(store_watch::admit(&service)).await else {
+/// Runs until the instance drains. It fails if the store must not be served from.
+pub async fn run(services: Arc<Services>) -> Result<(), StoreError> {
+    let shutdown = &services.readiness.draining;
+    let Some(admitted) = shutdown.run_until_cancelled(store_watch::admit(&services.storage)).await else {
         return Ok(());
     };
     admitted?;
     let tasks = TaskTracker::new();
-    let channels = CloseChannelsOnDrop(&service);
+    let channels = CloseChannelsOnDrop(&services.hand_off);
     let limits = Arc::default();
-    let mut reloads = service.reloads();
+    let mut reloads = services.config.reloads();
     while !shutdown.is_cancelled() {
         let cx = WorkerContext {
-            service: service.clone(),
+            storage: services.storage.clone(),
             tasks: tasks.clone(),
             limits: Arc::clone(&limits),
             stop: shutdown.child_token(),
         };
-        start(&cx);
+        start(&cx, &services);
         if cx.stop.run_until_cancelled(reloads.changed()).await.is_some() {
             // The new config may have mended what led to a rate limit, such as the credentials or the rate.
-            let service = service.clone();
-            tasks.spawn(async move { report(|| service.end_pauses()).await });
+            let throttles = services.throttles.clone();
+            tasks.spawn(async move { retry_store(|| throttles.end_all()).await });
         }
         cx.stop.cancel();
     }
@@ -55,28 +57,28 @@ pub async fn run(service: Arc<Service>) -> Result<(), StoreError> {
     Ok(())
 }
 
-fn start(cx: &WorkerContext) {
-    let service = &cx.service;
-    let config = service.config();
-    let storage = service.storage.clone();
-    cx.spawn_loop(async move { storage.watch_records().await });
-    cx.spawn_loop(store_watch::watch(service.clone()));
-    cx.spawn_loop(upgrade::run(service.clone()));
-    cx.spawn_loop(timers::expire(service.clone()));
-    delivery::start(cx, &config);
+fn start(cx: &WorkerContext, services: &Services) {
+    let Services { storage, readiness, timers, .. } = services;
+    let config = services.config.get();
+    let watched = storage.clone();
+    cx.spawn_loop(async move { watched.watch_records().await });
+    cx.spawn_loop(store_watch::watch(readiness.clone()));
+    cx.spawn_loop(upgrade::run(storage.clone(), readiness.clone()));
+    cx.spawn_loop(timers::expire(storage.clone(), timers.clone()));
+    delivery::start(cx, services, &config);
     for source in config.sources.values() {
-        cx.spawn_loop(timers::run_deadlines(service.clone(), source.name.clone()));
-        let limits = ProviderCallLimits::new(cx, source);
+        cx.spawn_loop(timers::run_deadlines(storage.clone(), timers.clone(), source.name.clone()));
+        let provider = Arc::new(ProviderAccess::new(cx, services, source));
         if source.policy.is_queried() {
-            polling::start(cx, source, &limits);
+            polling::start(cx, services, &provider);
         }
         if source.event_list.is_some() {
-            catch_up::start(cx, source, &limits);
+            catch_up::start(cx, services, &provider);
         }
         // Without `submit`, a source's requests wait for an instance that has it.
         if source.submit.is_some() {
-            cx.spawn_loop(submission::run(cx.clone(), source.clone(), limits));
+            submission::start(cx, services, &provider);
         }
     }
-    cx.spawn_loop(scheduler::run(service.clone()));
+    cx.spawn_loop(scheduler::run(storage.clone(), services.queries.clone(), config));
 }

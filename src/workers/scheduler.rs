@@ -13,8 +13,9 @@ use crate::domain::message::DeliveryQueue;
 use crate::domain::task::QueryQueue;
 use crate::domain::{Policy, Time};
 use crate::schema::{Entry, Queue};
-use crate::service::Service;
+use crate::service::calls::queries::Queries;
 use crate::store::Direction;
+use crate::txn::Storage;
 
 const TICK: Duration = Duration::from_millis(500);
 /// Each tick wakes this many queues in turn, whatever the store says. An instance of format 1 does not
@@ -23,14 +24,13 @@ const WOKEN_IN_TURN: usize = 3;
 /// Every so many ticks, the query queues are searched for entries that lie too far ahead.
 const TICKS_PER_REVIEW: usize = 10;
 
-pub async fn run(service: Arc<Service>) {
-    let config = service.config();
-    let signals = &service.storage.signals;
+pub async fn run(storage: Arc<Storage>, queries: Arc<Queries>, config: Arc<Config>) {
+    let signals = &storage.signals;
     let in_turn = queues_of_format_1(&config);
     let mut turns = in_turn.iter().cycle();
     for tick in 0.. {
-        let heads = service.env.store.queue_heads().await.unwrap_or_default();
-        let soon = service.now() + LOOK_AHEAD;
+        let heads = storage.env.store.queue_heads().await.unwrap_or_default();
+        let soon = storage.env.now() + LOOK_AHEAD;
         heads.iter().filter(|(_, due)| *due <= soon).for_each(|(name, _)| signals.wake_queue(name));
         turns.by_ref().take(WOKEN_IN_TURN).for_each(|name| signals.wake_queue(name));
         if tick % TICKS_PER_REVIEW == 0 {
@@ -39,7 +39,7 @@ pub async fn run(service: Arc<Service>) {
                     Queue::from_name(name)
                 {
                     let policy = config.policy(&source);
-                    bring_queries_forward(&service, Queue::Queries(source, kind), policy).await;
+                    bring_queries_forward(&storage, &queries, Queue::Queries(source, kind), policy).await;
                 }
             }
         }
@@ -66,14 +66,13 @@ fn queues_of_format_1(config: &Config) -> Vec<String> {
 }
 
 /// A query that was scheduled while the clock was wrong would otherwise wait for that time to come.
-async fn bring_queries_forward(service: &Service, queue: Queue, policy: &Policy) {
+async fn bring_queries_forward(storage: &Storage, queries: &Queries, queue: Queue, policy: &Policy) {
     let rules = policy.kinds.iter().map(|kind| &kind.rules).chain([&policy.rules]);
     let Some(longest_gap) = rules.filter_map(|rules| Some(rules.polling?.longest_gap())).max() else {
         return;
     };
     let too_late =
-        Entry::between(None, service.now() + longest_gap + LOOK_AHEAD, Time::MAX, Direction::Descending);
-    let entries = service.storage.entries(&queue.index(), &too_late, 512).await.unwrap_or_default();
-    join_all(entries.into_iter().map(|entry| service.bring_query_forward(&queue, entry)).collect::<Vec<_>>())
-        .await;
+        Entry::between(None, storage.env.now() + longest_gap + LOOK_AHEAD, Time::MAX, Direction::Descending);
+    let entries = storage.entries(&queue.index(), &too_late, 512).await.unwrap_or_default();
+    join_all(entries.into_iter().map(|entry| queries.bring_forward(&queue, entry)).collect::<Vec<_>>()).await;
 }

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use tracing::{error, info, warn};
 
-use crate::service::Service;
+use crate::service::readiness::Readiness;
 use crate::store::{DurabilityLevel, Health, StoreError};
+use crate::txn::Storage;
 
 const PROBE_EVERY: Duration = Duration::from_millis(500);
 
 /// Waits for a store that is not up yet, and refuses one that must not be served from.
-pub async fn admit(service: &Service) -> Result<(), StoreError> {
+pub async fn admit(storage: &Storage) -> Result<(), StoreError> {
     let mut reported = String::new();
     loop {
-        let admitted = async { service.storage.admit().await.and(service.env.store.durability().await) };
+        let admitted = async { storage.admit().await.and(storage.env.store.durability().await) };
         match admitted.await {
             Ok(store) if store.level == DurabilityLevel::Synced => {
                 info!(kind = store.kind, "the store is ready: {}", store.detail);
@@ -36,11 +37,11 @@ pub async fn admit(service: &Service) -> Result<(), StoreError> {
     }
 }
 
-pub async fn watch(service: Arc<Service>) {
+pub async fn watch(readiness: Arc<Readiness>) {
     let mut is_failing = false;
-    let mut last = service.health().unwrap_or_default();
+    let mut last = readiness.health().unwrap_or_default();
     loop {
-        match service.probe().await {
+        match readiness.probe().await {
             Err(error) if !std::mem::replace(&mut is_failing, true) => warn!("{error}"),
             Err(_) => {}
             Ok(health) => {

@@ -6,42 +6,51 @@ use futures_util::future::join_all;
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::{info, warn};
 
-use super::context::{WorkerContext, report};
+use super::context::WorkerContext;
 use super::due_queue::DueQueue;
-use super::provider_calls::{COOLDOWN, ProviderCallLimits, call_provider, record_reply};
-use crate::domain::request::{ProviderCalls, Work};
+use super::provider_calls::{COOLDOWN, ProviderAccess, record_reply};
+use crate::domain::request::{ProviderCalls, RequestWork};
 use crate::domain::{CallKind, End, Named, Time};
 use crate::outbound::{Call, Reply};
-use crate::provider::{Source, Submit};
+use crate::provider::Submit;
 use crate::schema::{Entry, Queue};
-use crate::service::{Peer, RequestJob, SharedBreaker};
+use crate::service::Services;
+use crate::service::breakers::{Peer, SharedBreaker};
+use crate::service::calls::submissions::{RequestJob, Submissions};
 use crate::telemetry::SpanName;
 use crate::txn;
+use crate::txn::retry_store;
 
 struct Submitter {
     cx: WorkerContext,
-    source: Arc<Source>,
+    provider: Arc<ProviderAccess>,
+    submissions: Arc<Submissions>,
     breaker: Arc<SharedBreaker>,
 }
 
-pub async fn run(cx: WorkerContext, source: Arc<Source>, limits: ProviderCallLimits) {
-    let mut queue = DueQueue::new(&cx.service, Queue::Submissions(source.name.clone()));
-    let breaker = cx.service.breaker(Peer::Submissions(source.name.clone()));
-    let submitter = Arc::new(Submitter { cx, source, breaker });
+pub fn start(cx: &WorkerContext, services: &Services, provider: &Arc<ProviderAccess>) {
+    let breaker = services.breakers.of(Peer::Submissions(provider.source.name.clone()));
+    let (provider, submissions) = (provider.clone(), services.submissions.clone());
+    cx.spawn_loop(drain(Arc::new(Submitter { cx: cx.clone(), provider, submissions, breaker })));
+}
+
+async fn drain(submitter: Arc<Submitter>) {
+    let provider = &submitter.provider;
+    let mut queue = DueQueue::new(&submitter.cx.storage, Queue::Submissions(provider.source.name.clone()));
     loop {
-        let entries = queue.next(limits.all.available_permits().clamp(1, 64)).await;
+        let entries = queue.next(provider.all_calls.available_permits().clamp(1, 64)).await;
         let mut begun = Vec::new();
         for entry in &entries {
-            let Ok(permit) = limits.all.clone().acquire_owned().await else { return };
+            let Ok(permit) = provider.all_calls.clone().acquire_owned().await else { return };
             let beginning = submitter.clone().begin(queue.queue.clone(), *entry, permit);
             begun.push(submitter.cx.run_to_end(beginning));
         }
-        let mut is_paused = false;
+        let mut is_throttled = false;
         for (result, entry) in join_all(begun).await.into_iter().zip(entries) {
-            is_paused |= queue.check(entry, result) == Some(Begun::Paused);
+            is_throttled |= queue.check(entry, result) == Some(Begun::Throttled);
         }
-        if is_paused {
-            submitter.cx.service.wait_while_paused(&submitter.source.name, CallKind::Submissions).await;
+        if is_throttled {
+            provider.wait_while_throttled(CallKind::Submissions).await;
             queue.restart();
         }
     }
@@ -51,7 +60,7 @@ pub async fn run(cx: WorkerContext, source: Arc<Source>, limits: ProviderCallLim
 enum Begun {
     Yes,
     /// The request was left in its queue, because of the provider's rate limit.
-    Paused,
+    Throttled,
 }
 
 impl Submitter {
@@ -61,45 +70,53 @@ impl Submitter {
         entry: Entry,
         permit: OwnedSemaphorePermit,
     ) -> txn::Result<Begun> {
-        let service = &self.cx.service;
-        if service.pause_left(&self.source.name, CallKind::Submissions).await?.is_some() {
-            return Ok(Begun::Paused);
+        if self
+            .provider
+            .throttles
+            .time_left(&self.provider.source.name, CallKind::Submissions)
+            .await?
+            .is_some()
+        {
+            return Ok(Begun::Throttled);
         }
-        let is_allowed = self.breaker.with(|breaker| breaker.allow(COOLDOWN, service.now()));
+        let is_allowed = self.breaker.with(|breaker| breaker.allow(COOLDOWN, self.cx.now()));
         let calls = if is_allowed { ProviderCalls::Allowed } else { ProviderCalls::Blocked };
-        if let Some(job) = service.begin_request(&queue, entry, calls).await? {
+        if let Some(job) = self.submissions.begin(&queue, entry, calls).await? {
             self.cx.tasks.spawn(self.clone().work(job.into(), permit));
         }
         Ok(Begun::Yes)
     }
 
     async fn work(self: Arc<Self>, job: Arc<RequestJob>, _permit: OwnedSemaphorePermit) {
-        let Some(submit) = &self.source.submit else { return };
+        let Some(submit) = &self.provider.source.submit else { return };
         match job.work {
-            Work::FinishClaim => _ = report(|| self.cx.service.finish_claim(&job.record)).await,
-            Work::Submit(lease) => self.send(submit, &job, lease).await,
-            Work::Lookup => self.look_up(submit, &job).await,
+            RequestWork::FinishClaim => _ = retry_store(|| self.submissions.finish_claim(&job.record)).await,
+            RequestWork::Submit(lease) => self.send(submit, &job, lease).await,
+            RequestWork::Lookup => self.look_up(submit, &job).await,
         }
     }
 
     async fn send(&self, submit: &Arc<Submit>, job: &Arc<RequestJob>, lease: Time) {
-        let service = &self.cx.service;
-        let span = service.env.begin_span(SpanName::Submission);
+        let span = self.cx.storage.env.begin_span(SpanName::Submission);
         let (sender, sent) = (submit.clone(), job.clone());
         let size = job.params.as_ref().map_or(0, |params| params.text().len());
-        let reply = match service.env.compute(size, move || sender.call(sent.sending())).await {
+        let reply = match self.cx.storage.env.compute(size, move || sender.call(sent.sending())).await {
             Ok(call) => self.call(submit, call, job).await,
             Err(why) => Reply::unanswered(End::NotConnected, Some(why)),
         };
         let Reply { status, end, .. } = reply;
-        let (reader, source) = (submit.clone(), self.source.clone());
+        let (reader, source) = (submit.clone(), self.provider.source.clone());
         let size = reply.body.as_ref().map_or(0, Vec::len);
-        let answer =
-            service.env.compute(size, move || reader.read_reply(lease, &reply, &source.redaction)).await;
+        let answer = self
+            .cx
+            .storage
+            .env
+            .compute(size, move || reader.read_reply(lease, &reply, &source.redaction))
+            .await;
 
-        let source = &*self.source.name;
+        let source = &*self.provider.source.name;
         let task_id = answer.value.task_id.as_deref();
-        service.metrics.submission(source, end.name());
+        self.cx.storage.metrics.submission(source, end.name());
         let (outcome, why) =
             if task_id.is_some() { ("created", None) } else { ("failed", Some(&answer.value.cause)) };
         info!(source, request_id = &*job.request_id, task_id, attempt = job.attempt, outcome, status, %end, why, "submission");
@@ -108,11 +125,11 @@ impl Submitter {
                 [("source", Some(source)), ("request_id", Some(&*job.request_id)), ("task_id", task_id)];
             span.end(job.record.record.trace(), task_id.map(|_| outcome).ok_or(outcome), &attributes);
         }
-        report(|| service.end_attempt(job.record.key, lease, answer.clone())).await;
+        retry_store(|| self.submissions.end_attempt(job.record.key, lease, answer.clone())).await;
     }
 
     async fn look_up(&self, submit: &Submit, job: &RequestJob) {
-        let source = &*self.source.name;
+        let source = &*self.provider.source.name;
         let request_id = &*job.request_id;
         let call = match submit.lookup_url.as_ref().map(|url| submit.endpoint.call(url, job.sending().values))
         {
@@ -124,21 +141,20 @@ impl Submitter {
         let task_id = reply.success().and_then(|_| submit.read_task_id(&reply).ok());
         info!(source, request_id, task_id = task_id.as_deref(), status = reply.status, end = %reply.end, "lookup");
         if let Some(task_id) = task_id {
-            report(|| self.cx.service.found_by_lookup(job.record.key, task_id.clone())).await;
+            retry_store(|| self.submissions.found_by_lookup(job.record.key, task_id.clone())).await;
         }
     }
 
     async fn call(&self, submit: &Submit, call: Call, job: &RequestJob) -> Reply {
-        let service = &self.cx.service;
-        let reply = call_provider(service, &self.source, CallKind::Submissions, &submit.endpoint, call).await;
+        let reply = self.provider.call(CallKind::Submissions, &submit.endpoint, call).await;
         let first_attempt = job.record.record.request().and_then(|request| request.attempts.first());
         let failing_since = first_attempt.map(|attempt| attempt.at);
         record_reply(
             &self.breaker,
             &reply,
             failing_since,
-            service.now(),
-            &self.source.name,
+            self.cx.now(),
+            &self.provider.source.name,
             CallKind::Submissions,
         );
         reply

@@ -1,4 +1,4 @@
-//! Works off deadlines and expiry.
+//! Runs deadlines and expiry.
 //!
 //! Instances divide this work without a leader. Each goes through a page by partition, and begins at a random
 //! one. One that finds its entries already done leaves the rest of the page to whoever did them.
@@ -11,8 +11,8 @@ use futures_util::future::join_all;
 use super::due_queue::DueQueue;
 use crate::domain::SourceName;
 use crate::schema::{Entry, Queue};
-use crate::service::{Service, TimerWork};
-use crate::txn::Result;
+use crate::service::tasks::timers::{TimerWork, Timers};
+use crate::txn::{Result, Storage};
 
 const PAGE: usize = 1024;
 /// A page begins with a small batch, which costs little if another instance is at it too. Then they double.
@@ -21,25 +21,25 @@ const LARGEST_BATCH: usize = 128;
 /// An instance that was second waits for up to this long, unless there is more than a page of work.
 const GIVE_WAY_FOR: Duration = Duration::from_millis(800);
 
-pub async fn expire(service: Arc<Service>) {
-    work_off(&service, Queue::Expiry, |entry| service.expire(entry)).await;
+pub async fn expire(storage: Arc<Storage>, timers: Arc<Timers>) {
+    drain(&storage, Queue::Expiry, |entry| timers.expire(entry)).await;
 }
 
-pub async fn run_deadlines(service: Arc<Service>, source: SourceName) {
+pub async fn run_deadlines(storage: Arc<Storage>, timers: Arc<Timers>, source: SourceName) {
     let queue = Queue::Deadlines(source);
-    work_off(&service, queue.clone(), |entry| service.run_deadlines(&queue, entry)).await;
+    drain(&storage, queue.clone(), |entry| timers.run_deadlines(&queue, entry)).await;
 }
 
-async fn work_off<F: Future<Output = Result<TimerWork>>>(
-    service: &Arc<Service>,
+async fn drain<F: Future<Output = Result<TimerWork>>>(
+    storage: &Arc<Storage>,
     queue: Queue,
     work: impl Fn(Entry) -> F,
 ) {
-    let mut queue = DueQueue::new(service, queue);
+    let mut queue = DueQueue::new(storage, queue);
     loop {
         let mut due = queue.next(PAGE).await;
         let has_backlog = due.len() == PAGE;
-        let first: u8 = service.env.random();
+        let first: u8 = storage.env.random();
         due.sort_by_key(|entry| entry.key.partition().wrapping_sub(first));
         let mut size = FIRST_BATCH;
         while !due.is_empty() {
@@ -48,9 +48,9 @@ async fn work_off<F: Future<Output = Result<TimerWork>>>(
             let results = join_all(batch.iter().copied().map(&work).collect::<Vec<_>>()).await;
             let checked = batch.iter().zip(results).map(|(entry, result)| queue.check(*entry, result));
             let gone = checked.filter(|work| *work == Some(TimerWork::Gone)).count();
-            if 2 * gone > batch.len() && service.env.store.is_shared() {
+            if 2 * gone > batch.len() && storage.env.store.capabilities().is_shared {
                 if !has_backlog {
-                    tokio::time::sleep(GIVE_WAY_FOR.mul_f64(0.5 + service.env.random::<f64>() / 2.0)).await;
+                    tokio::time::sleep(GIVE_WAY_FOR.mul_f64(0.5 + storage.env.random::<f64>() / 2.0)).await;
                 }
                 queue.restart();
                 break;

@@ -28,8 +28,18 @@ fn sources() -> BTreeMap<Module, String> {
         for entry in std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()) {
             let name = entry.file_stem().unwrap().to_str().unwrap();
             let inner = if name == "mod" { module.to_vec() } else { [module, &[name.into()]].concat() };
-            if ["tests", "testing", "conformance", "lib", "main", "fuzzing", "simulation", "power_cuts"]
-                .contains(&name)
+            if [
+                "allocations",
+                "tests",
+                "testing",
+                "conformance",
+                "lib",
+                "main",
+                "fuzzing",
+                "simulation",
+                "power_cuts",
+            ]
+            .contains(&name)
             {
                 continue;
             } else if entry.is_dir() {

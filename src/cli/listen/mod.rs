@@ -129,8 +129,12 @@ impl Listener {
         let replay = item.text("/replay").parse().unwrap_or_default();
         let trace =
             TraceContext::parse(&item.text("/traceparent"), Some(&item.text("/tracestate"))).map(Box::new);
-        let reply =
-            self.http.send(to.call(Outgoing { id: id.clone(), replay, body, trace }, system_time())).await;
+        let reply = self
+            .http
+            .send(
+                to.call(Outgoing { id: id.clone(), replay, body: body.text().into(), trace }, system_time()),
+            )
+            .await;
         let answer = reply.status.map_or_else(
             || format!("no answer ({})", reply.cause.unwrap_or(reply.end.to_string())),
             |status| status.to_string(),

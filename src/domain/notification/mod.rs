@@ -97,6 +97,26 @@ named! {
     }
 }
 
+named! {
+    /// How an attempt to deliver ended, as logs and metrics name it.
+    pub enum DeliveryOutcome {
+        Delivered = "delivered",
+        Failed = "failed",
+        Dead = "dead",
+    }
+}
+
+/// The settings of a client that pulls its notifications.
+#[derive(Clone, Copy)]
+pub struct Pull {
+    pub lease: Duration,
+    pub retry: Retry,
+}
+
+impl Pull {
+    pub const MAX_LEASE: Duration = Duration::from_secs(3600);
+}
+
 /// What an endpoint's answer means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeliveryResult {
@@ -207,8 +227,17 @@ impl Notification {
         matches!(self.state, DeliveryState::Leased(lease) if lease.id == lease_id)
     }
 
+    /// Whether any worker holds a lease on it that has not run out.
+    pub(super) fn is_under_way(&self, now: Time) -> bool {
+        matches!(self.state, DeliveryState::Leased(lease) if lease.until > now)
+    }
+
+    pub(super) fn outcome_of_failure(&self) -> DeliveryOutcome {
+        if self.state == DeliveryState::Dead { DeliveryOutcome::Dead } else { DeliveryOutcome::Failed }
+    }
+
     /// Applies the end of a lease, if that has come.
-    pub fn expire_lease(&mut self, now: Time) {
+    pub(super) fn expire_lease(&mut self, now: Time) {
         let DeliveryState::Leased(Lease { until, on_expiry, .. }) = self.state else { return };
         if until > now {
             return;
@@ -224,7 +253,7 @@ impl Notification {
     }
 
     /// Leases it for one push, if it is due, or renews the lease if `lease_id` holds it already.
-    pub fn lease_for_push(&mut self, lease_id: u32, timeout: Duration, now: Time) {
+    pub(super) fn lease_for_push(&mut self, lease_id: u32, timeout: Duration, now: Time) {
         self.expire_lease(now);
         if self.holds_lease(lease_id) || self.due().is_some_and(|due| due <= now) {
             let until = now + timeout + LEASE_MARGIN;
@@ -233,14 +262,14 @@ impl Notification {
     }
 
     /// Gives a lease back unused. `due` is where the notification returns to in its queue.
-    pub fn release(&mut self, lease_id: u32, due: Time) {
+    pub(super) fn release(&mut self, lease_id: u32, due: Time) {
         if self.holds_lease(lease_id) {
             self.state = DeliveryState::Due(due);
         }
     }
 
     /// Records a delivery. It counts whoever holds the lease by now, because the work was done.
-    pub fn deliver(&mut self, retention: Duration, now: Time) {
+    pub(super) fn deliver(&mut self, retention: Duration, now: Time) {
         if self.is_undelivered() {
             self.state = DeliveryState::Delivered(now);
             self.expires_at.get_or_insert(now + retention);
@@ -249,7 +278,7 @@ impl Notification {
 
     /// Records a push that did not deliver. It counts for nothing if the lease has passed to another.
     /// `retry_after` is the wait that the endpoint asked for.
-    pub fn fail_push(
+    pub(super) fn fail_push(
         &mut self,
         lease_id: u32,
         failure: FailedAttempt,
@@ -275,14 +304,24 @@ impl Notification {
     }
 
     /// Leaves the pauses since its last failed push out of its budget. `began` is the time of the next push.
-    pub fn discount_pauses(&mut self, pauses: impl Fn(&Recipient, Time, Time) -> Duration, began: Time) {
+    pub(super) fn discount_pauses(
+        &mut self,
+        pauses: impl Fn(&Recipient, Time, Time) -> Duration,
+        began: Time,
+    ) {
         if let (Some(start), Some(last)) = (&mut self.budget_start, self.failures.last()) {
             *start = *start + pauses(&self.recipient, last.attempt.at, began);
         }
     }
 
     /// Leases it to a pulling worker, if it is due. `receipt_key` is used if it has none yet.
-    pub fn lease_for_pull(&mut self, lease_id: u32, span: Duration, receipt_key: [u8; 16], backoff: Backoff) {
+    pub(super) fn lease_for_pull(
+        &mut self,
+        lease_id: u32,
+        span: Duration,
+        receipt_key: [u8; 16],
+        backoff: Backoff,
+    ) {
         let now = backoff.now;
         self.expire_lease(now);
         let Some(due) = self.due().filter(|due| *due <= now) else { return };
@@ -293,12 +332,12 @@ impl Notification {
     }
 
     /// Whether a pulling worker's lease is the current one, and has not run out.
-    pub fn has_live_lease(&self, lease_id: u32, now: Time) -> bool {
-        matches!(self.state, DeliveryState::Leased(lease) if lease.id == lease_id && lease.until > now)
+    pub(super) fn has_live_lease(&self, lease_id: u32, now: Time) -> bool {
+        self.holds_lease(lease_id) && self.is_under_way(now)
     }
 
     /// Makes a pulling worker's lease end `span` from now.
-    pub fn set_pull_lease(&mut self, lease_id: u32, span: Duration, backoff: Backoff) {
+    pub(super) fn set_pull_lease(&mut self, lease_id: u32, span: Duration, backoff: Backoff) {
         let until = backoff.now + span;
         let on_expiry = self
             .next_attempt(None, Backoff { now: until, ..backoff })
@@ -306,14 +345,13 @@ impl Notification {
         self.state = DeliveryState::Leased(Lease { id: lease_id, until, on_expiry });
     }
 
-    pub fn nack(&mut self, nack: &Nack, backoff: Backoff) {
+    pub(super) fn nack(&mut self, nack: &Nack, backoff: Backoff) {
         let attempt = Attempt { at: backoff.now, status: None, end: End::Complete };
         let answer = nack.reason.as_deref().map(|reason| excerpt(reason.as_bytes()));
         self.record(FailedAttempt { attempt, cause: FailureCause::Nack, answer });
         let next = if nack.dead { None } else { self.next_attempt(None, backoff) };
         // A longer delay would keep it pending, and its record stored, past the time at which it should be dead.
-        let budget_end = self.budget_start.unwrap_or(backoff.now) + backoff.retry.budget;
-        let delayed = nack.delay.map(|delay| (backoff.now + delay).min(budget_end));
+        let delayed = nack.delay.map(|delay| self.within_budget(delay, backoff));
         self.use_attempt(next.map(|usual| delayed.unwrap_or(usual)));
     }
 
@@ -364,15 +402,17 @@ impl Notification {
     }
 
     /// When the attempt after the current one is due, or `None` if there is to be none.
-    fn next_attempt(
-        &self,
-        retry_after: Option<Duration>,
-        Backoff { retry, now, jitter }: Backoff,
-    ) -> Option<Time> {
+    fn next_attempt(&self, retry_after: Option<Duration>, backoff: Backoff) -> Option<Time> {
+        let Backoff { retry, now, jitter } = backoff;
         let start = self.budget_start.unwrap_or(now);
         let usual = retry.next(self.attempts.saturating_add(1), start, now, None, jitter)?;
         // An endpoint that asks for more time than the budget has left still gets a last attempt at its end.
-        Some(usual.max((now + retry_after.unwrap_or_default()).min(start + retry.budget)))
+        Some(usual.max(self.within_budget(retry_after.unwrap_or_default(), backoff)))
+    }
+
+    /// The time after `wait`, or the end of the retry budget if that comes first.
+    fn within_budget(&self, wait: Duration, Backoff { retry, now, .. }: Backoff) -> Time {
+        (now + wait).min(self.budget_start.unwrap_or(now) + retry.budget)
     }
 
     fn use_attempt(&mut self, next: Option<Time>) {

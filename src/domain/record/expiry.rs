@@ -57,11 +57,7 @@ impl Record {
             Subject::Unreadable(unreadable) => {
                 (!unreadable.conflicts.any_open()).then_some(unreadable.expires_at)
             }
-            Subject::Dedup { expires_at } | Subject::EndedSession { expires_at } => Some(*expires_at),
-            Subject::DeliveryPauses(pauses) => pauses.expires_at(),
-            Subject::BulkRun(run) => Some(run.expires_at()),
-            Subject::RateLimit(limit) => Some(limit.expires_at()),
-            Subject::CatchUp(catch_up) => Some(catch_up.expires_at),
+            Subject::Dedup { expires_at } => Some(*expires_at),
         }
     }
 

@@ -4,43 +4,29 @@ use super::model::{Record, Subject};
 use crate::domain::callback::{About, Callback, Hint, Reading, TaskReport};
 use crate::domain::conflict::ConflictKind;
 use crate::domain::context::Context;
-use crate::domain::decision::{Choice, Decision};
 use crate::domain::fingerprint::{Fingerprint, Hasher};
-use crate::domain::ids::{CallbackId, ConflictId, SourceName, TaskId};
-use crate::domain::journal::{CallbackEntry, CallbackOutcome, Importance};
+use crate::domain::ids::{CallbackId, ConflictId, SourceName};
+use crate::domain::journal::{CallbackEntry, Importance};
 use crate::domain::message::{Content, DomainEvent, NotificationIdentity, Topic};
 use crate::domain::observation::{Observation, Outcome, State};
 use crate::domain::policy::{Policy, UnknownTask};
-use crate::domain::refusal::Refusal;
 use crate::domain::snapshot::EventSnapshot;
 use crate::domain::task::{Applied, Task};
 use crate::domain::time::Time;
 use crate::domain::unreadable::{Unreadable, UnreadableCallback};
 
 /// How a callback ends. Conflicts are named by `C`, which outside the domain is their id in the API.
+///
+/// An `ignored` or `unreadable` callback is not stored yet. [`Record::keep_ignored`] and
+/// [`Record::keep_unreadable`] do that.
 #[derive(Clone, Debug, PartialEq)]
-pub enum IngestResult<C = ConflictId> {
-    /// It is answered 200. `state` is the task's state afterwards, if the task is registered.
-    Accepted { outcome: Outcome, state: Option<State>, conflict: Option<C> },
-    /// Nothing wants it, for the reason given. [`Record::keep_ignored`] may keep it all the same.
-    Ignored(&'static str),
-    /// The task's kind cannot read it. [`Record::keep_unreadable`] keeps it, and opens the conflict.
-    Unreadable { parse_error: String, state: Option<State>, conflict: Option<C> },
-    /// The task has another owner.
-    NotOwner(C),
-    /// The task is not registered, and the source rejects such callbacks.
-    UnknownTask,
-    /// It was run again, turned out to be a batch, and each of its items has been dealt with.
-    Batch,
-}
-
-/// What came of reading a stored callback under today's config.
-pub struct Rerun {
-    pub callback: CallbackId,
-    /// The task that it has turned out to mention.
-    pub task_id: Option<TaskId>,
-    pub is_task_erased: bool,
-    pub result: IngestResult<String>,
+pub struct IngestResult<C = ConflictId> {
+    pub outcome: Outcome,
+    /// The task's state afterwards, if the task is registered and the caller may learn it.
+    pub state: Option<State>,
+    pub conflict: Option<C>,
+    /// Why it was ignored or unreadable. Otherwise this is empty.
+    pub reason: String,
 }
 
 /// Few callbacks are forwarded, so this key is hashed only when it is needed.
@@ -60,48 +46,29 @@ enum TaskVerdict {
 }
 
 impl<C> IngestResult<C> {
+    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self { outcome, state: None, conflict: None, reason: reason.into() }
+    }
+
     pub fn map_conflict<D>(self, name: impl Fn(C) -> D) -> IngestResult<D> {
-        match self {
-            Self::Accepted { outcome, state, conflict } => {
-                IngestResult::Accepted { outcome, state, conflict: conflict.map(name) }
-            }
-            Self::Ignored(reason) => IngestResult::Ignored(reason),
-            Self::Unreadable { parse_error, state, conflict } => {
-                IngestResult::Unreadable { parse_error, state, conflict: conflict.map(name) }
-            }
-            Self::NotOwner(conflict) => IngestResult::NotOwner(name(conflict)),
-            Self::UnknownTask => IngestResult::UnknownTask,
-            Self::Batch => IngestResult::Batch,
-        }
+        let Self { outcome, state, conflict, reason } = self;
+        IngestResult { outcome, state, conflict: conflict.map(name), reason }
     }
 
     /// Adds the `request_mismatch` that the callback opened. What it did to its task still comes first.
     pub fn with_request_mismatch(self, mismatch: C) -> Self {
-        match self {
-            Self::Accepted { outcome, state, conflict } => {
-                Self::Accepted { outcome, state, conflict: conflict.or(Some(mismatch)) }
+        match self.outcome {
+            Outcome::Ignored | Outcome::UnknownTask => {
+                Self { conflict: Some(mismatch), ..Self::new(Outcome::Conflict, "") }
             }
-            Self::Ignored(_) | Self::UnknownTask => {
-                Self::Accepted { outcome: Outcome::Conflict, state: None, conflict: Some(mismatch) }
-            }
-            refused => refused,
+            Outcome::Unreadable => self,
+            _ => Self { conflict: self.conflict.or(Some(mismatch)), ..self },
         }
     }
 
     /// Whether the rules got to see the callback.
     pub fn has_been_read(&self) -> bool {
-        matches!(self, Self::Accepted { .. } | Self::NotOwner(_) | Self::Batch)
-    }
-
-    pub fn outcome(&self) -> CallbackOutcome {
-        match self {
-            Self::Accepted { outcome, .. } => (*outcome).into(),
-            Self::Ignored(_) => CallbackOutcome::Ignored,
-            Self::Unreadable { .. } => CallbackOutcome::Unreadable,
-            Self::NotOwner(_) => CallbackOutcome::NotOwner,
-            Self::UnknownTask => CallbackOutcome::UnknownTask,
-            Self::Batch => CallbackOutcome::Batch,
-        }
+        !matches!(self.outcome, Outcome::Ignored | Outcome::Unreadable | Outcome::UnknownTask)
     }
 }
 
@@ -155,33 +122,36 @@ impl Record {
             About::NoTask | About::Unwanted(_) => TaskVerdict::Applied(Applied::routine(Outcome::Ignored)),
         };
         let state = self.task().and_then(Task::visible_state);
-        let accepted = |outcome, conflict| IngestResult::Accepted { outcome, state, conflict };
+        let accepted = |outcome, conflict| IngestResult { outcome, state, conflict, reason: String::new() };
         let id = rerun_of.unwrap_or_else(|| self.journal.new_callback_id(&callback.arrival, cx.now));
         let entry = |outcome, applied| journal_entry(id, callback, outcome, applied, cx.now, cx.policy);
 
         let (result, mut entry) = match verdict {
-            TaskVerdict::Rejected => return IngestResult::UnknownTask,
+            TaskVerdict::Rejected => return IngestResult::new(Outcome::UnknownTask, ""),
             TaskVerdict::Unreadable { parse_error, is_foreign } => {
                 if !is_foreign {
                     self.forward(callback, dedup_key, cx);
                 }
-                return IngestResult::Unreadable { parse_error, state, conflict: None };
+                return IngestResult { state, ..IngestResult::new(Outcome::Unreadable, parse_error) };
             }
             TaskVerdict::Applied(Applied { outcome: Outcome::Duplicate, .. }) => {
                 return accepted(Outcome::Duplicate, None);
             }
             TaskVerdict::Foreign(applied) => {
-                let entry = CallbackEntry { unpublished: None, ..entry(CallbackOutcome::NotOwner, applied) };
+                let entry = CallbackEntry { unpublished: None, ..entry(Outcome::NotOwner, applied) };
                 self.journal.add_callback(entry);
-                return applied.conflict.map_or(IngestResult::UnknownTask, IngestResult::NotOwner);
+                return IngestResult {
+                    conflict: applied.conflict,
+                    ..IngestResult::new(Outcome::NotOwner, "")
+                };
             }
             TaskVerdict::ParkedRepeat => {
-                let entry = entry(CallbackOutcome::Parked, Applied::routine(Outcome::Parked));
+                let entry = entry(Outcome::Parked, Applied::routine(Outcome::Parked));
                 self.journal.add_callback(CallbackEntry { unpublished: None, ..entry });
                 return accepted(Outcome::Duplicate, None);
             }
             TaskVerdict::Applied(applied) => {
-                (accepted(applied.outcome, applied.conflict), entry(applied.outcome.into(), applied))
+                (accepted(applied.outcome, applied.conflict), entry(applied.outcome, applied))
             }
         };
 
@@ -191,17 +161,18 @@ impl Record {
         }
         // An event is answered by what it did to its task, and by its forwarding only if that was nothing.
         let result = match (entry.outcome, forwarding) {
-            (CallbackOutcome::Ignored, Outcome::Ignored) if state.is_some() => {
-                return IngestResult::Ignored("the task of its id is of another kind");
+            (Outcome::Ignored, Outcome::Ignored) if state.is_some() => {
+                return IngestResult::new(Outcome::Ignored, "the task of its id is of another kind");
             }
-            (CallbackOutcome::Ignored, Outcome::Ignored) => {
-                return IngestResult::Ignored(
+            (Outcome::Ignored, Outcome::Ignored) => {
+                return IngestResult::new(
+                    Outcome::Ignored,
                     "its task is not registered, and the source ignores such callbacks",
                 );
             }
-            (CallbackOutcome::Ignored, Outcome::Duplicate) => return accepted(Outcome::Duplicate, None),
-            (CallbackOutcome::Ignored, _) => {
-                entry.outcome = CallbackOutcome::Forwarded;
+            (Outcome::Ignored, Outcome::Duplicate) => return accepted(Outcome::Duplicate, None),
+            (Outcome::Ignored, _) => {
+                entry.outcome = Outcome::Forwarded;
                 accepted(Outcome::Forwarded, None)
             }
             _ => result,
@@ -212,12 +183,12 @@ impl Record {
 
     /// Keeps a callback that was answered `ignored`, once for each distinct event. Says whether it was new.
     ///
-    /// `task` is the task that it mentions, if that lies in another record.
+    /// `is_task_erased` is about the task that it mentions, if that lies in another record.
     pub fn keep_ignored(
         &mut self,
         callback: &Callback,
         reason: &str,
-        task: Option<&Task>,
+        is_task_erased: bool,
         cx: &Context,
     ) -> bool {
         let identity = callback.report().and_then(|report| report.suggested.identity()).unwrap_or_default();
@@ -227,7 +198,7 @@ impl Record {
             let entry = journal_entry(
                 id,
                 callback,
-                CallbackOutcome::Ignored,
+                Outcome::Ignored,
                 Applied::routine(Outcome::Ignored),
                 cx.now,
                 cx.policy,
@@ -242,17 +213,17 @@ impl Record {
                 ..entry
             });
         }
-        if task.is_some_and(|task| task.erasure.is_some()) {
+        if is_task_erased {
             self.remove_content();
         }
         is_new
     }
 
-    /// Keeps a callback that could not be read, and gives its conflict. `task` is the task that it names.
+    /// Keeps a callback that could not be read, and gives its conflict.
     pub fn keep_unreadable(
         &mut self,
         callback: &UnreadableCallback,
-        task: Option<&Task>,
+        is_task_erased: bool,
         cx: &Context,
     ) -> ConflictId {
         let mut unreadable = match self.subject.take() {
@@ -262,49 +233,15 @@ impl Record {
         unreadable.expires_at = cx.now + cx.policy.retention;
         let conflict =
             unreadable.conflicts.raise(ConflictKind::Unreadable, Fingerprint::default(), None, cx.now).id;
-        if self.journal.callbacks.iter().all(|entry| entry.outcome != CallbackOutcome::Unreadable) {
+        if self.journal.callbacks.iter().all(|entry| entry.outcome != Outcome::Unreadable) {
             self.journal.callbacks.clear();
             self.journal.add_callback(callback.journal_entry(conflict, cx.now, unreadable.expires_at));
         }
         self.subject = Some(Subject::Unreadable(unreadable));
-        if task.is_some_and(|task| task.erasure.is_some()) {
+        if is_task_erased {
             self.remove_content();
         }
         conflict
-    }
-
-    /// Notes what came of running a stored callback again.
-    pub fn note_rerun(&mut self, rerun: &Rerun) {
-        self.journal.record_rerun(rerun.callback, rerun.result.outcome());
-        self.join_task(rerun);
-    }
-
-    /// Files a callback's own record under the task that it has turned out to mention. The body stays here,
-    /// so the erasure of that task has to reach it.
-    pub fn join_task(&mut self, rerun: &Rerun) {
-        let can_join = self.task_id.is_none() || self.unreadable_callback().is_some();
-        if can_join && rerun.task_id.is_some() {
-            self.task_id.clone_from(&rerun.task_id);
-            if rerun.is_task_erased {
-                self.erase_content();
-            }
-        }
-    }
-
-    /// Notes that a stored callback was run again with success. That closes its `unreadable` conflict.
-    pub fn record_rerun(&mut self, rerun: &Rerun, by: &str, cx: &mut Context) -> Result<(), Refusal> {
-        self.note_rerun(rerun);
-        let conflict = self.unreadable_callback().and_then(|entry| entry.conflict);
-        match conflict.filter(|id| self.conflict(*id).is_ok_and(|conflict| conflict.is_open())) {
-            Some(id) => self
-                .resolve(
-                    id,
-                    &Decision { choice: Choice::Replay, by: by.into(), note: None, revision: None },
-                    cx,
-                )
-                .map(drop),
-            None => Ok(()),
-        }
     }
 
     /// Emits the event's one `event.received`, if any client wants it.
@@ -345,7 +282,7 @@ impl UnreadableCallback {
             event_id: self.event_id.clone(),
             event_type: self.event_type.clone(),
             owner: None,
-            outcome: CallbackOutcome::Unreadable,
+            outcome: Outcome::Unreadable,
             reason: Some(self.parse_error.clone()),
             conflict: Some(conflict),
             importance: Importance::OpenedConflict,
@@ -424,12 +361,12 @@ impl Task {
 fn journal_entry(
     id: CallbackId,
     callback: &Callback,
-    outcome: CallbackOutcome,
+    outcome: Outcome,
     applied: Applied,
     now: Time,
     policy: &Policy,
 ) -> CallbackEntry {
-    let keeps_body = policy.journal || outcome == CallbackOutcome::Parked;
+    let keeps_body = policy.journal || outcome == Outcome::Parked;
     let mut arrival = callback.arrival.clone();
     if !keeps_body {
         arrival.remove_content();

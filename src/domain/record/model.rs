@@ -1,12 +1,8 @@
 //! What a record holds.
 
-use crate::domain::bulk::BulkRun;
-use crate::domain::catch_up::CatchUp;
 use crate::domain::conflict::Conflicts;
 use crate::domain::ids::{ClientName, SourceName, TaskId};
 use crate::domain::journal::Journal;
-use crate::domain::pause::DeliveryPauses;
-use crate::domain::rate_limit::RateLimitState;
 use crate::domain::refusal::Refusal;
 use crate::domain::request::Request;
 use crate::domain::task::Task;
@@ -15,14 +11,16 @@ use crate::domain::trace::TraceContext;
 use crate::domain::unreadable::Unreadable;
 
 /// The unit that is loaded and saved. One version check covers every rule about it.
+///
+/// Outside the domain it can be read, but changed only through its methods.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
-    pub source: SourceName,
+    pub(in crate::domain) source: SourceName,
     /// The task that the record is about. A request keeps its task's id itself.
-    pub task_id: Option<TaskId>,
+    pub(in crate::domain) task_id: Option<TaskId>,
     /// A record can outlive its subject, or never have one, for the sake of its journal.
-    pub subject: Option<Subject>,
-    pub journal: Journal,
+    pub(in crate::domain) subject: Option<Subject>,
+    pub(in crate::domain) journal: Journal,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,19 +32,55 @@ pub enum Subject {
     Dedup {
         expires_at: Time,
     },
-    RateLimit(RateLimitState),
-    CatchUp(Box<CatchUp>),
-    DeliveryPauses(DeliveryPauses),
-    BulkRun(Box<BulkRun>),
-    /// The record says that an operator has signed out of one session of the console.
-    EndedSession {
-        expires_at: Time,
-    },
 }
 
 impl Record {
     pub fn new(source: SourceName, task_id: Option<TaskId>) -> Self {
         Self { source, task_id, ..Self::default() }
+    }
+
+    /// Puts a record together from its stored parts.
+    pub fn restore(
+        source: SourceName,
+        task_id: Option<TaskId>,
+        subject: Option<Subject>,
+        journal: Journal,
+    ) -> Self {
+        Self { source, task_id, subject, journal }
+    }
+
+    /// A record that only remembers an event, so that a resend is known as a duplicate.
+    pub fn dedup(expires_at: Time) -> Self {
+        Self { subject: Some(Subject::Dedup { expires_at }), ..Self::default() }
+    }
+
+    /// Fills in the source of a record that was stored without one, as dedup records of format 1 were.
+    pub fn or_source(mut self, source: &SourceName) -> Self {
+        if self.source.is_empty() {
+            self.source = source.clone();
+        }
+        self
+    }
+
+    pub fn source(&self) -> &SourceName {
+        &self.source
+    }
+
+    pub fn task_id(&self) -> Option<&TaskId> {
+        self.task_id.as_ref()
+    }
+
+    pub fn subject(&self) -> Option<&Subject> {
+        self.subject.as_ref()
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// Whether its task has been erased. Whatever else belongs to that task must then store no content either.
+    pub fn is_task_erased(&self) -> bool {
+        self.task().is_some_and(|task| task.erasure.is_some())
     }
 
     /// An empty record is deleted.
@@ -67,7 +101,7 @@ impl Record {
             Subject::Task(task) => Some(&task.conflicts),
             Subject::Request(request) => Some(&request.conflicts),
             Subject::Unreadable(unreadable) => Some(&unreadable.conflicts),
-            _ => None,
+            Subject::Dedup { .. } => None,
         }
     }
 

@@ -1,12 +1,11 @@
-//! What happens to a record's notifications after they were created.
+//! Which notifications a record keeps, and what operators do with them.
 
 use super::model::Record;
-use super::publish::wants_topic;
 use crate::domain::context::Context;
 use crate::domain::ids::NotificationId;
 use crate::domain::journal::{Journal, NotificationAction, OperatorAction};
 use crate::domain::message::{Message, Topic};
-use crate::domain::notification::{DeliveryState, Notification, NotificationState};
+use crate::domain::notification::{DeliveryState, Notification, NotificationState, Recipient};
 use crate::domain::refusal::Refusal;
 use crate::domain::time::Time;
 
@@ -24,35 +23,18 @@ pub enum Discard {
 }
 
 impl Record {
-    /// The notification, for a worker that is about to lease it. Progress that its recipient turns out not
-    /// to want is dropped here.
-    pub fn notification_to_lease(&mut self, id: NotificationId, cx: &Context) -> Option<&mut Notification> {
-        let (message, notification) = self.journal.notification(id)?;
-        let is_unwanted =
-            self.is_outdated_progress(message) || !wants_topic(&notification.recipient, message.topic, cx);
-        // The worker's queue entry can be stale, if another instance has leased or delivered the notification.
-        if is_unwanted && !is_under_way(notification, cx.now) {
-            self.journal.discard(|_, notification| notification.id == id);
-        }
-        self.journal.notification_mut(id)
-    }
-
-    /// The notifications that this decision created, and that could be pushed without waiting in a queue.
-    pub fn new_notifications(&mut self, now: Time) -> impl Iterator<Item = &mut Notification> {
-        let messages =
-            self.journal.messages.iter_mut().filter(move |message| message.at == now && !message.is_large());
-        let is_new = move |one: &&mut Notification| {
-            one.state == DeliveryState::Due(now) && one.replay == 0 && one.failures.is_empty()
-        };
-        messages.flat_map(|message| &mut message.notifications).filter(is_new)
-    }
-
-    /// Records a delivery, unless the notification has been replayed since the attempt began.
-    pub fn record_delivery(&mut self, id: NotificationId, replay: u32, cx: &Context) {
-        let retention = self.journal.notification(id).and_then(|(message, _)| message.retention);
-        if let Some(notification) = self.journal.notification_mut(id).filter(|found| found.replay == replay) {
-            notification.deliver(retention.unwrap_or(cx.policy.retention), cx.now);
-        }
+    /// Retries a notification only if it is dead, and is `client`'s where one is named. Gives its recipient if so.
+    pub fn retry_if_dead(
+        &mut self,
+        id: NotificationId,
+        client: Option<&str>,
+        by: &str,
+        now: Time,
+    ) -> Option<Recipient> {
+        let (_, Notification { state, recipient, .. }) = self.journal.notification(id)?;
+        let is_wanted =
+            *state == DeliveryState::Dead && client.is_none_or(|client| client == recipient.name());
+        is_wanted.then(|| recipient.clone()).filter(|_| self.retry_notification(id, by, now).is_ok())
     }
 
     /// Makes a pending or dead notification due now.
@@ -133,7 +115,7 @@ impl Record {
         if outdated.is_empty() {
             return;
         }
-        self.journal.discard(|key, notification| outdated.contains(&key) && !is_under_way(notification, now));
+        self.journal.discard(|key, notification| outdated.contains(&key) && !notification.is_under_way(now));
     }
 
     pub(super) fn is_outdated_progress(&self, message: &Message) -> bool {
@@ -143,10 +125,6 @@ impl Record {
                 || latest.is_some_and(|latest| latest.key != message.key)
         }
     }
-}
-
-fn is_under_way(notification: &Notification, now: Time) -> bool {
-    matches!(notification.state, DeliveryState::Leased(lease) if lease.until > now)
 }
 
 impl OperatorAction {

@@ -1,21 +1,21 @@
-//! The end of every decision: its events become notifications, in the same commit.
+//! The end of every mutation: its events become notifications, in the same commit.
 
 use super::model::Record;
 use crate::domain::context::Context;
 use crate::domain::fingerprint::{Fingerprint, Hasher};
 use crate::domain::ids::{ClientName, NotificationId};
-use crate::domain::journal::CallbackOutcome;
 use crate::domain::message::{Content, DomainEvent, Message, NotificationIdentity, Topic, derived_id};
 use crate::domain::notification::{DeliveryState, Notification, Recipient};
+use crate::domain::observation::Outcome;
 use crate::domain::policy::Subscriber;
 use crate::domain::snapshot::EventSnapshot;
 use crate::domain::trace::TraceContext;
 
 impl Record {
-    /// Runs one decision, and then records the notifications that follow from it.
-    pub fn decide<T>(&mut self, cx: &mut Context, decision: impl FnOnce(&mut Self, &mut Context) -> T) -> T {
+    /// Runs one mutation, and then records the notifications that follow from it.
+    pub fn mutate<T>(&mut self, cx: &mut Context, mutation: impl FnOnce(&mut Self, &mut Context) -> T) -> T {
         let opened_before = self.conflicts().map_or(0, |conflicts| conflicts.opened);
-        let result = decision(self, cx);
+        let result = mutation(self, cx);
         if cx.recipients.alerts {
             self.emit_new_conflicts(opened_before, cx);
         }
@@ -118,8 +118,7 @@ impl Record {
         if task.erasure.is_some() {
             self.remove_content();
         } else if !cx.policy.journal && task.client().is_some() {
-            let parked =
-                self.journal.callbacks.iter_mut().filter(|entry| entry.outcome == CallbackOutcome::Parked);
+            let parked = self.journal.callbacks.iter_mut().filter(|entry| entry.outcome == Outcome::Parked);
             parked.for_each(|entry| entry.arrival.remove_content());
         }
     }

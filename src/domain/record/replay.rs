@@ -5,9 +5,10 @@ use super::publish::wants_topic;
 use crate::domain::context::Context;
 use crate::domain::fingerprint::Fingerprint;
 use crate::domain::ids::{CallbackId, NotificationId};
-use crate::domain::journal::{CallbackEntry, CallbackOutcome, NotificationAction, OperatorAction};
+use crate::domain::journal::{CallbackEntry, NotificationAction, OperatorAction};
 use crate::domain::message::{Content, Message, Topic, derived_id};
 use crate::domain::notification::{DeliveryState, Notification, NotificationState, Recipient};
+use crate::domain::observation::Outcome;
 use crate::domain::policy::{Policy, Subscriber};
 use crate::domain::snapshot::EventSnapshot;
 use crate::domain::time::Time;
@@ -49,7 +50,7 @@ impl ReplayCommand {
         policy.subscribers.iter().find(|one| *one.grant.client == *self.recipient.name())
     }
 
-    /// Whether the source's `forward` gives an event to this client, and gave it to none when it came.
+    /// Whether today's `forward` would give the client an event that was forwarded to nobody when it arrived.
     fn would_be_forwarded(&self, event: &EventSnapshot, policy: &Policy) -> bool {
         let client = policy.forwards_to(event.event_type.as_deref());
         event.forwarded_to.is_none() && client.is_some_and(|client| **client == *self.recipient.name())
@@ -74,9 +75,9 @@ impl ReplayCommand {
         let wants = |subscriber: &Subscriber| {
             subscriber.wants_event(entry.event_type.as_deref(), entry.owner.as_deref())
         };
-        // An ignored one is forwarded by running it again, which alone sees whether another record has done so.
-        let is_forwarded =
-            entry.outcome != CallbackOutcome::Ignored && self.would_be_forwarded(&event, policy);
+        // A replay never forwards an ignored callback, because another record may have forwarded the same event.
+        // Only a rerun of the callback checks for that.
+        let is_forwarded = entry.outcome != Outcome::Ignored && self.would_be_forwarded(&event, policy);
         (is_forwarded || self.subscription(policy).is_some_and(wants)).then_some(event)
     }
 
@@ -116,8 +117,9 @@ impl Record {
             if own.peek().is_none() && command.would_get(message, policy) {
                 found.push(candidate(ReplayTarget::Message(message.key), NotificationState::Unsent));
             }
-            // A message is sent once more, however many notifications earlier replays have given the recipient.
-            // A new id is made from the first of them, so that repeating the call finds the same one.
+            // Earlier replays under new ids can have given the recipient several notifications of this message,
+            // and only one of them is sent again. A replay under new ids starts from the first notification, so that
+            // a repeated call picks the same one. Any other replay sends the newest.
             let is_finished = |one: &&Notification| one.public_state() != NotificationState::Pending;
             let chosen = if command.replay_id.is_some() {
                 own.find(is_finished)

@@ -54,7 +54,7 @@ impl Bench {
     }
 
     fn erase(&mut self, force: bool) -> Result<(), Refusal> {
-        self.decide(|record, cx| record.erase(&EraseCommand { by: "ops".into(), note: None, force }, cx))
+        self.mutate(|record, cx| record.erase(&EraseCommand { by: "ops".into(), note: None, force }, cx))
     }
 }
 
@@ -238,7 +238,7 @@ fn without_the_journal_only_a_parked_body_is_kept() {
 fn an_undelivered_notification_never_expires_and_moves_out_of_a_full_record_under_its_id() {
     let mut task = registered(Policy::default());
     for n in 0..40 {
-        task.decide(|record, cx| record.set_outcome(&decision(set(State::Failed, Some(&n.to_string()))), cx))
+        task.mutate(|record, cx| record.set_outcome(&decision(set(State::Failed, Some(&n.to_string()))), cx))
             .unwrap();
     }
     let ids = task.ids();

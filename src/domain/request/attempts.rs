@@ -21,7 +21,7 @@ const LATENESS: Duration = Duration::from_secs(1);
 
 /// What a worker is to do for a request.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Work {
+pub enum RequestWork {
     /// Send it. The time names the lease.
     Submit(Time),
     Lookup,
@@ -38,7 +38,7 @@ pub enum ProviderCalls {
 
 /// What came back from a submission.
 #[derive(Clone, Debug)]
-pub struct Answer {
+pub struct SubmissionAnswer {
     pub attempt: Attempt,
     /// The task that a complete answer names as created.
     pub task_id: Option<TaskId>,
@@ -50,7 +50,7 @@ pub struct Answer {
     pub is_rate_limited: bool,
 }
 
-impl Answer {
+impl SubmissionAnswer {
     /// An answer that has only a status, or not even that.
     pub fn bare(attempt: Attempt, cause: &str) -> Self {
         Self {
@@ -73,21 +73,21 @@ impl Answer {
 impl Request {
     /// Leases the work that is due, if any is. An instance whose config has no `submit` leaves the request
     /// to one that has.
-    pub fn begin_work(&mut self, calls: ProviderCalls, cx: &mut Context) -> Option<Work> {
+    pub fn begin_work(&mut self, calls: ProviderCalls, cx: &mut Context) -> Option<RequestWork> {
         let submitting = cx.policy.submitting?;
         if self.due().is_none_or(|due| due > cx.now) {
             return None;
         }
         if let Some(claim) = &mut self.claim {
             claim.due = cx.now + CLAIM_WAIT;
-            return Some(Work::FinishClaim);
+            return Some(RequestWork::FinishClaim);
         }
         if let Some(at) = self.round.in_flight {
             // The instance that held the lease has stopped, so its attempt may have arrived.
             let attempt = Attempt { at, status: None, end: End::Timeout };
             self.end_attempt(
                 at,
-                Answer::bare(attempt, "the instance that sent it stopped before the answer"),
+                SubmissionAnswer::bare(attempt, "the instance that sent it stopped before the answer"),
                 cx,
             );
             return None;
@@ -95,7 +95,7 @@ impl Request {
         if self.state == RequestState::Unknown {
             self.round.lookups = self.round.lookups.saturating_add(1);
             self.schedule_lookup(cx);
-            return (calls == ProviderCalls::Allowed && submitting.has_lookup).then_some(Work::Lookup);
+            return (calls == ProviderCalls::Allowed && submitting.has_lookup).then_some(RequestWork::Lookup);
         }
         if let Err(why) = self.check_repeatable(submitting, cx.now) {
             self.give_up(why, cx);
@@ -118,11 +118,11 @@ impl Request {
         self.round.lacked_key = submitting.key_lifetime.is_none();
         self.round.in_flight = Some(cx.now);
         self.round.due = Some(cx.now + submitting.timeout + LEASE_MARGIN);
-        Some(Work::Submit(cx.now))
+        Some(RequestWork::Submit(cx.now))
     }
 
     /// Records an attempt. A task id counts even if the attempt's lease has run out.
-    pub fn end_attempt(&mut self, lease: Time, answer: Answer, cx: &mut Context) {
+    pub fn end_attempt(&mut self, lease: Time, answer: SubmissionAnswer, cx: &mut Context) {
         let is_current = self.round.in_flight.take_if(|began| *began == lease).is_some();
         if is_current {
             if self.attempts.len() >= MAX_RECORDED {

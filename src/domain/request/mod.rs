@@ -9,7 +9,7 @@ mod claim;
 mod fingerprint;
 mod model;
 
-pub use attempts::{Answer, ProviderCalls, Work};
+pub use attempts::{ProviderCalls, RequestWork, SubmissionAnswer};
 pub use claim::Claimed;
 pub use fingerprint::RequestFingerprint;
 pub use model::{Claim, Request, Round};

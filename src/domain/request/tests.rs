@@ -27,7 +27,7 @@ fn request(idempotent: bool) -> Bench {
     let fingerprint = RequestFingerprint::new(None, None, &terms);
     let mut bench = Bench::new(policy);
     bench
-        .decide(|record, _| {
+        .mutate(|record, _| {
             record.submit(Request::new("R-1".into(), None, terms, fingerprint, Time::default()), Allowed)
         })
         .unwrap();
@@ -43,29 +43,29 @@ impl Bench {
         &mut self,
         change: impl FnOnce(&mut Request, &mut Context) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        self.decide(|record, cx| change(record.request_mut()?, cx))
+        self.mutate(|record, cx| change(record.request_mut()?, cx))
     }
 
     fn change<T>(&mut self, change: impl FnOnce(&mut Request, &mut Context) -> T) -> T {
         self.try_change(|request, cx| Ok(change(request, cx))).unwrap()
     }
 
-    fn begin_work(&mut self, calls: ProviderCalls) -> Option<Work> {
+    fn begin_work(&mut self, calls: ProviderCalls) -> Option<RequestWork> {
         self.now = self.now.max(self.request().due()?);
         self.change(|request, cx| request.begin_work(calls, cx))
     }
 
     fn lease(&mut self) -> Time {
-        let Some(Work::Submit(lease)) = self.begin_work(Allowed) else { panic!("no attempt is due") };
+        let Some(RequestWork::Submit(lease)) = self.begin_work(Allowed) else { panic!("no attempt is due") };
         lease
     }
 
     fn answer(&mut self, lease: Time, (status, end): (Option<u16>, End), task_id: Option<&str>) {
         let attempt = Attempt { at: lease, status, end };
-        let answer = Answer {
+        let answer = SubmissionAnswer {
             task_id: task_id.map(Into::into),
             is_rate_limited: status == Some(429),
-            ..Answer::bare(attempt, "no")
+            ..SubmissionAnswer::bare(attempt, "no")
         };
         self.change(|request, cx| request.end_attempt(lease, answer, cx));
     }
@@ -119,7 +119,7 @@ fn a_lost_lease_is_a_doubtful_attempt_whose_late_answer_still_counts() {
     let lease = request.lease();
     assert_eq!((request.begin_work(Allowed), request.request().state), (None, RequestState::Unknown));
     request.answer(lease, answered(200), Some("T-1"));
-    assert_eq!(request.begin_work(Allowed), Some(Work::FinishClaim));
+    assert_eq!(request.begin_work(Allowed), Some(RequestWork::FinishClaim));
     assert_eq!(request.change(|request, cx| request.conclude_claim(&"T-1".into(), Binding::Bound, cx)), None);
     assert_eq!(
         (request.request().state.name(), request.request().conflicts.any_open(), request.request().due()),
@@ -328,7 +328,7 @@ fn nothing_is_called_behind_an_open_breaker_or_without_a_submit_table() {
     let mut unknown = request(false);
     let lease = unknown.lease();
     unknown.answer(lease, TIMEOUT, None);
-    assert_eq!([unknown.begin_work(Blocked), unknown.begin_work(Allowed)], [None, Some(Work::Lookup)]);
+    assert_eq!([unknown.begin_work(Blocked), unknown.begin_work(Allowed)], [None, Some(RequestWork::Lookup)]);
 
     let mut orphan = request(true);
     orphan.policy.submitting = None;

@@ -88,12 +88,12 @@ impl Task {
         for Parked { observation: suggested, body, .. } in std::mem::take(&mut self.parked) {
             let is_own_kind = |name: &String| Some(name.as_str()) == self.kind();
             let readable = match &body {
-                ParkedBody::Stored(arrival) => match cx.lookup.read_as(arrival, self.kind()) {
-                    Some(reading) => {
-                        reading.observation.ok().map(|event| Observation { at: suggested.at, ..event })
-                    }
-                    None => None,
-                },
+                ParkedBody::Stored(arrival) => {
+                    let reading = cx.lookup.read_as(arrival, self.kind()).or_assume(None);
+                    reading
+                        .and_then(|reading| reading.observation.ok())
+                        .map(|event| Observation { at: suggested.at, ..event })
+                }
                 ParkedBody::ExceptKinds(kinds) if kinds.names.iter().any(is_own_kind) => continue,
                 ParkedBody::OnlyKind(kind) | ParkedBody::UnreadableAs(kind) if !is_own_kind(kind) => continue,
                 ParkedBody::UnreadableAs(_) => None,

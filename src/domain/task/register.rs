@@ -143,7 +143,7 @@ impl Task {
             checks.extend([
                 ("requestId", own.request_id != again.request_id),
                 ("reference", has_content && own.reference != again.reference),
-                ("metadata", has_content && !cx.lookup.equal(own.metadata, again.metadata)),
+                ("metadata", has_content && !cx.lookup.equal(own.metadata, again.metadata).or_assume(false)),
                 ("deadline", deadline(own.deadline) != deadline(again.deadline)),
             ]);
         }

@@ -110,9 +110,9 @@ impl Task {
     /// Whether the task's outcome is exactly `ruling`.
     fn has_outcome(&self, ruling: &Observation, cx: &Context) -> bool {
         self.outcome().is_some_and(|outcome| {
-            let has_same_values = || {
-                cx.lookup.equal(outcome.result, ruling.result) && cx.lookup.equal(outcome.error, ruling.error)
-            };
+            let equal = |a, b| cx.lookup.equal(a, b).or_assume(false);
+            let has_same_values =
+                || equal(outcome.result, ruling.result) && equal(outcome.error, ruling.error);
             // An erased task has no values to compare, but it still has their fingerprint.
             outcome.state == ruling.state
                 && if self.erasure.is_some() { outcome.content == ruling.content } else { has_same_values() }

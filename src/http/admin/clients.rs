@@ -1,16 +1,18 @@
 //! `/admin/clients`.
 
-use axum::Json as Answer;
+use std::sync::Arc;
+
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::extract::{Body, Ids, Operator, Params, Reply};
+use crate::http::extract::{Body, Ids, JsonResult, Operator, Params};
 use crate::http::input::NoParams;
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
+use crate::service::outbox::pauses::Pauses;
 use crate::view::PauseView;
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     OpenApiRouter::new().routes(routes!(pause_client)).routes(routes!(resume_client))
 }
 
@@ -20,13 +22,13 @@ pub fn routes() -> OpenApiRouter<Shared> {
     responses((status = 200, description = "No further attempt begins", body = PauseView)),
 )]
 async fn pause_client(
-    State(service): State<Shared>,
+    State(pauses): State<Arc<Pauses>>,
     Operator(by): Operator,
     Ids(name): Ids<String>,
     _: Params<NoParams>,
     _: Body<NoParams>,
-) -> Reply<PauseView> {
-    Ok(Answer(service.pause_client(&name, &by).await?))
+) -> JsonResult<PauseView> {
+    Ok(axum::Json(pauses.pause(&name, &by).await?))
 }
 
 /// Let a client's deliveries go on
@@ -35,11 +37,11 @@ async fn pause_client(
     responses((status = 200, description = "It is not paused", body = PauseView)),
 )]
 async fn resume_client(
-    State(service): State<Shared>,
+    State(pauses): State<Arc<Pauses>>,
     Operator(by): Operator,
     Ids(name): Ids<String>,
     _: Params<NoParams>,
     _: Body<NoParams>,
-) -> Reply<PauseView> {
-    Ok(Answer(service.resume_client(&name, &by).await?))
+) -> JsonResult<PauseView> {
+    Ok(axum::Json(pauses.resume(&name, &by).await?))
 }

@@ -1,8 +1,8 @@
 //! `/admin/conflicts`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use axum::Json as Answer;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::ToSchema;
@@ -10,41 +10,22 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::domain::bulk::BulkRules;
-use crate::domain::{self, Action, ConflictKind, Deadline, ResolveCommand, Time};
-use crate::http::extract::{Body, Ids, Operator, Params, Reply};
-use crate::http::input::{self, Id, Order, list_query};
-use crate::http::shared::Shared;
+use crate::domain::{self, Action, Deadline, ResolveCommand};
+use crate::http::extract::{Body, Ids, JsonResult, ListQuery, Operator};
+use crate::http::input;
+use crate::http::state::HttpState;
 use crate::json::Json;
-use crate::service::{ConflictFilter, Paging};
+use crate::service::filters::{ConflictFilter, Paging};
+use crate::service::operators::conflicts::ConflictQueue;
 use crate::txn::Mode;
-use crate::view::{BulkView, ConflictState, ConflictView, Page};
+use crate::view::{BulkView, ConflictView, Id, Page, id};
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     OpenApiRouter::new()
         .routes(routes!(list_conflicts))
         .routes(routes!(get_conflict))
         .routes(routes!(resolve_conflict))
         .routes(routes!(resolve_conflicts))
-}
-
-list_query! {
-    pub struct ConflictQuery {
-        /// `open` by default.
-        #[param(inline)]
-        state: Option<ConflictState>,
-        source: Option<String>,
-        #[param(inline)]
-        kind: Option<ConflictKind>,
-        client: Option<String>,
-        task_id: Option<String>,
-    }
-}
-
-impl ConflictQuery {
-    pub fn filter(self) -> ConflictFilter {
-        let Self { state, source, kind, client, task_id, .. } = self;
-        ConflictFilter { state, source, kind, client, task_id }
-    }
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -65,7 +46,7 @@ struct Resolve {
     /// For `adopt`.
     client: Option<String>,
     /// For `bind`.
-    #[serde(default, deserialize_with = "input::id")]
+    #[serde(default, deserialize_with = "id")]
     #[schema(value_type = Option<Id>)]
     task_id: Option<String>,
 }
@@ -73,7 +54,7 @@ struct Resolve {
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct ResolveMany {
-    filter: Filter,
+    filter: ConflictFilter,
     action: Action,
     note: Option<String>,
     #[serde(default)]
@@ -91,34 +72,17 @@ struct ResolveMany {
     client: Option<String>,
 }
 
-/// An unknown field is refused, since ignoring it would widen the filter.
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Filter {
-    state: Option<ConflictState>,
-    source: Option<String>,
-    kind: Option<ConflictKind>,
-    client: Option<String>,
-    #[serde(default, deserialize_with = "input::id")]
-    #[schema(value_type = Option<Id>)]
-    task_id: Option<String>,
-    since: Option<Time>,
-    until: Option<Time>,
-    order: Option<Order>,
-}
-
 /// List conflicts
 #[utoipa::path(
-    get, path = "/admin/conflicts", tag = "admin", params(ConflictQuery),
+    get, path = "/admin/conflicts", tag = "admin", params(ConflictFilter, Paging),
     responses((status = 200, description = "One page", body = Page<ConflictView>)),
 )]
 async fn list_conflicts(
-    State(service): State<Shared>,
+    State(conflicts): State<Arc<ConflictQueue>>,
     _: Operator,
-    Params(query): Params<ConflictQuery>,
-) -> Reply<Page<ConflictView>> {
-    let paging = query.paging();
-    Ok(Answer(service.conflicts(query.filter(), paging).await?))
+    ListQuery(filter, paging): ListQuery<ConflictFilter, true>,
+) -> JsonResult<Page<ConflictView>> {
+    Ok(axum::Json(conflicts.list(filter, paging).await?))
 }
 
 /// Read a conflict
@@ -127,11 +91,11 @@ async fn list_conflicts(
     responses((status = 200, description = "The conflict", body = ConflictView)),
 )]
 async fn get_conflict(
-    State(service): State<Shared>,
+    State(conflicts): State<Arc<ConflictQueue>>,
     _: Operator,
     Ids(id): Ids<String>,
-) -> Reply<ConflictView> {
-    Ok(Answer(service.conflict(&id).await?))
+) -> JsonResult<ConflictView> {
+    Ok(axum::Json(conflicts.get(&id).await?))
 }
 
 /// Resolve a conflict
@@ -140,14 +104,14 @@ async fn get_conflict(
     responses((status = 200, description = "The conflict, resolved", body = ConflictView)),
 )]
 async fn resolve_conflict(
-    State(service): State<Shared>,
+    State(conflicts): State<Arc<ConflictQueue>>,
     Operator(by): Operator,
     Ids(id): Ids<String>,
     body: Body<Resolve>,
-) -> Reply<ConflictView> {
+) -> JsonResult<ConflictView> {
     let Resolve { action, note, revision, state, result, error, deadline, client, task_id } = body.value;
-    Ok(Answer(
-        service
+    Ok(axum::Json(
+        conflicts
             .resolve(
                 &id,
                 ResolveCommand {
@@ -173,10 +137,10 @@ async fn resolve_conflict(
     responses((status = 200, description = "What was done, or would be", body = BulkView)),
 )]
 async fn resolve_conflicts(
-    State(service): State<Shared>,
+    State(conflicts): State<Arc<ConflictQueue>>,
     Operator(by): Operator,
     body: Body<ResolveMany>,
-) -> Reply<BulkView> {
+) -> JsonResult<BulkView> {
     let ResolveMany {
         filter,
         action,
@@ -193,9 +157,10 @@ async fn resolve_conflicts(
     } = body.value;
     let command =
         ResolveCommand { note, state, result, error, deadline, client, ..ResolveCommand::new(action, by) };
-    let Filter { state, source, kind, client, task_id, since, until, order } = filter;
-    let paging = Paging { limit, cursor, since, until, direction: order.map(Into::into).unwrap_or_default() };
-    let filter = ConflictFilter { state, source, kind, client, task_id };
     let rules = &mut BulkRules::after_preview(revisions);
-    Ok(Answer(service.resolve_many(filter, paging, Mode::unless_dry_run(dry_run), command, rules).await?))
+    Ok(axum::Json(
+        conflicts
+            .resolve_many(filter, Paging { limit, cursor }, Mode::unless_dry_run(dry_run), command, rules)
+            .await?,
+    ))
 }

@@ -10,9 +10,9 @@ mod tasks;
 
 use utoipa_axum::router::OpenApiRouter;
 
-use super::shared::Shared;
+use super::state::HttpState;
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     status::routes()
         .merge(conflicts::routes())
         .merge(tasks::routes())

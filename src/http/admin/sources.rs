@@ -1,6 +1,7 @@
 //! `/admin/sources`.
 
-use axum::Json as Answer;
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
@@ -10,13 +11,14 @@ use utoipa_axum::routes;
 
 use crate::domain::Time;
 use crate::domain::catch_up::RunRequest;
-use crate::http::extract::{Body, Ids, Operator, Params, Reply};
+use crate::http::extract::{Body, Ids, JsonResult, Operator, Params};
 use crate::http::input::NoParams;
 use crate::http::problem::Problem;
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
+use crate::service::calls::catch_up::CatchUps;
 use crate::view::CatchUpView;
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     OpenApiRouter::new().routes(routes!(start_catch_up, get_catch_up))
 }
 
@@ -36,15 +38,15 @@ struct StartCatchUp {
     responses((status = 202, description = "The run has begun", body = CatchUpView)),
 )]
 async fn start_catch_up(
-    State(service): State<Shared>,
+    State(catch_ups): State<Arc<CatchUps>>,
     Operator(by): Operator,
     Ids(source): Ids<String>,
     _: Params<NoParams>,
     body: Body<StartCatchUp>,
-) -> Result<(StatusCode, Answer<CatchUpView>), Problem> {
+) -> Result<(StatusCode, axum::Json<CatchUpView>), Problem> {
     let StartCatchUp { since, until, dry_run } = body.value;
     let request = RunRequest { since, until, is_dry: dry_run == Some(true), by: Some(by) };
-    Ok((StatusCode::ACCEPTED, Answer(service.start_catch_up(&source.into(), request).await?)))
+    Ok((StatusCode::ACCEPTED, axum::Json(catch_ups.start(&source.into(), request).await?)))
 }
 
 /// Read a source's latest catch-up
@@ -53,10 +55,10 @@ async fn start_catch_up(
     responses((status = 200, description = "The run", body = CatchUpView)),
 )]
 async fn get_catch_up(
-    State(service): State<Shared>,
+    State(catch_ups): State<Arc<CatchUps>>,
     _: Operator,
     Ids(source): Ids<String>,
     _: Params<NoParams>,
-) -> Reply<CatchUpView> {
-    Ok(Answer(service.catch_up(&source.into()).await?))
+) -> JsonResult<CatchUpView> {
+    Ok(axum::Json(catch_ups.latest(&source.into()).await?))
 }

@@ -1,8 +1,8 @@
 //! `/admin/tasks`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json as Answer;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::ToSchema;
@@ -11,39 +11,23 @@ use utoipa_axum::routes;
 
 use crate::domain::record::EraseCommand;
 use crate::domain::{self, Action, ResolveCommand};
-use crate::http::extract::{Body, Ids, Operator, Params, Reply};
-use crate::http::input::{NoParams, TaskPath, list_query};
-use crate::http::shared::Shared;
+use crate::http::extract::{Body, Ids, JsonResult, ListQuery, Operator, Params};
+use crate::http::input::{NoParams, TaskPath};
+use crate::http::state::HttpState;
 use crate::json::Json;
-use crate::service::TaskFilter;
+use crate::service::filters::{Filter, Paging, TaskFilter, TimeFilter};
+use crate::service::journal::histories::Histories;
+use crate::service::journal::search::Search;
+use crate::service::tasks::tracking::Tasks;
 use crate::view::{ErasedView, Page, TaskView, Timeline};
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     OpenApiRouter::new()
         .routes(routes!(list_tasks))
         .routes(routes!(get_any_task))
         .routes(routes!(get_timeline))
         .routes(routes!(set_task))
         .routes(routes!(erase_task))
-}
-
-list_query! {
-    pub struct TaskQuery {
-        #[param(inline)]
-        state: Option<domain::State>,
-        source: Option<String>,
-        client: Option<String>,
-        reference: Option<String>,
-        request_id: Option<String>,
-        task_id: Option<String>,
-        /// A text in the task's ids or metadata, in any case. Each call scans up to 2,000 tasks.
-        q: Option<String>,
-    }
-}
-
-list_query! {
-    #[serde(deny_unknown_fields)]
-    pub struct TimelineQuery {}
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -67,19 +51,15 @@ struct Erase {
 
 /// List or find tasks
 #[utoipa::path(
-    get, path = "/admin/tasks", tag = "admin", params(TaskQuery),
+    get, path = "/admin/tasks", tag = "admin", params(TaskFilter, Paging),
     responses((status = 200, description = "One page", body = Page<TaskView>)),
 )]
 async fn list_tasks(
-    State(service): State<Shared>,
+    State(search): State<Arc<Search>>,
     _: Operator,
-    Params(query): Params<TaskQuery>,
-) -> Reply<Page<TaskView>> {
-    let paging = query.paging();
-    let TaskQuery { state, source, client, reference, request_id, task_id, q, .. } = query;
-    let filter =
-        TaskFilter { state, source, client, reference, request_id, task_id, allowed_sources: None, text: q };
-    Ok(Answer(service.tasks(filter, paging).await?))
+    ListQuery(filter, paging): ListQuery<TaskFilter, true>,
+) -> JsonResult<Page<TaskView>> {
+    Ok(axum::Json(search.tasks(filter, paging).await?))
 }
 
 /// Read any client's task
@@ -88,25 +68,25 @@ async fn list_tasks(
     responses((status = 200, description = "The task", body = TaskView)),
 )]
 async fn get_any_task(
-    State(service): State<Shared>,
+    State(tasks): State<Arc<Tasks>>,
     _: Operator,
     Ids(path): Ids<TaskPath>,
-) -> Reply<TaskView> {
-    Ok(Answer(service.task(None, &path.source, &path.task_id, Duration::ZERO).await?))
+) -> JsonResult<TaskView> {
+    Ok(axum::Json(tasks.get(None, &path.source, &path.task_id, Duration::ZERO).await?))
 }
 
 /// Read what happened to a task
 #[utoipa::path(
-    get, path = "/admin/tasks/{source}/{taskId}/timeline", tag = "admin", params(TaskPath, TimelineQuery),
+    get, path = "/admin/tasks/{source}/{taskId}/timeline", tag = "admin", params(TaskPath, TimeFilter, Paging),
     responses((status = 200, description = "One page", body = Timeline)),
 )]
 async fn get_timeline(
-    State(service): State<Shared>,
+    State(histories): State<Arc<Histories>>,
     _: Operator,
     Ids(path): Ids<TaskPath>,
-    Params(query): Params<TimelineQuery>,
-) -> Reply<Timeline> {
-    Ok(Answer(service.timeline(&path.source, &path.task_id, query.paging()).await?))
+    ListQuery(filter, paging): ListQuery<TimeFilter>,
+) -> JsonResult<Timeline> {
+    Ok(axum::Json(histories.timeline(&path.source, &path.task_id, filter.window(), paging).await?))
 }
 
 /// Settle an open task, or undo a wrong decision
@@ -115,11 +95,11 @@ async fn get_timeline(
     responses((status = 200, description = "The task", body = TaskView)),
 )]
 async fn set_task(
-    State(service): State<Shared>,
+    State(tasks): State<Arc<Tasks>>,
     Operator(by): Operator,
     Ids(path): Ids<TaskPath>,
     body: Body<Set>,
-) -> Reply<TaskView> {
+) -> JsonResult<TaskView> {
     let Set { state, result, error, revision, note } = body.value;
     let command = ResolveCommand {
         state: Some(state),
@@ -129,7 +109,7 @@ async fn set_task(
         note,
         ..ResolveCommand::new(Action::Set, by)
     };
-    Ok(Answer(service.set(&path.source, &path.task_id, command).await?))
+    Ok(axum::Json(tasks.set(&path.source, &path.task_id, command).await?))
 }
 
 /// Remove all content that belongs to a task
@@ -138,15 +118,15 @@ async fn set_task(
     responses((status = 200, description = "It has been erased", body = ErasedView)),
 )]
 async fn erase_task(
-    State(service): State<Shared>,
+    State(histories): State<Arc<Histories>>,
     Operator(by): Operator,
     Ids(path): Ids<TaskPath>,
     _: Params<NoParams>,
     body: Body<Erase>,
-) -> Reply<ErasedView> {
+) -> JsonResult<ErasedView> {
     let Erase { note, force } = body.value;
-    Ok(Answer(
-        service
+    Ok(axum::Json(
+        histories
             .erase(&path.source, &path.task_id, EraseCommand { by, note, force: force.unwrap_or_default() })
             .await?,
     ))

@@ -5,18 +5,18 @@ use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::decision::{command, effect};
-use super::fields::Fields;
+use super::fields::FormFields;
 use super::filters;
-use super::layout::{Page, PathId, refreshing};
+use super::layout::{PageResponse, PathId, refreshing};
 use super::parts::{ago, alert, facts, hidden, message, page_by_id, plain, short_id, table, text};
 use super::session::{Posted, Session};
 use crate::domain::bulk::{BulkItem, BulkResults, BulkRun};
 use crate::domain::catch_up::{RunState, Tally};
 use crate::domain::{Time, named};
 use crate::http::problem::Problem;
-use crate::http::shared::Shared;
-use crate::service::{BulkJob, Paging, Plan, Preview};
-use crate::store::Direction;
+use crate::http::state::HttpState;
+use crate::service::filters::Order;
+use crate::service::operators::bulk::{BulkJob, Plan, Preview};
 use crate::telemetry::clip;
 
 /// The fields that say what is done. The others are the filter.
@@ -32,18 +32,22 @@ named! {
 }
 
 /// What the fields of a preview ask for.
-struct Order {
+struct BulkRequest {
     job: BulkJob,
-    /// This ends at the time of the preview, so that nothing newer is touched.
-    paging: Paging,
+    since: Option<Time>,
+    /// This is no later than the preview, so that nothing newer is touched.
+    until: Time,
     title: String,
     effect: String,
     filter: String,
 }
 
-impl Order {
+impl BulkRequest {
     /// `run_id` also names a replay under new ids.
-    fn read(fields: &Fields, operator: &str, run_id: &str, now: Time) -> Result<Self, Problem> {
+    fn read(fields: &FormFields, operator: &str, run_id: &str, now: Time) -> Result<Self, Problem> {
+        let (since, until) =
+            (fields.time("since", now)?, fields.time("until", now)?.map_or(now, |until| until.min(now)));
+        let fields = &fields.with("until", until);
         let (job, title, effect) = match fields
             .word("job")?
             .ok_or(Problem::invalid("the link names no `job`"))?
@@ -52,12 +56,12 @@ impl Order {
                 let command = command(operator, fields)?;
                 let (title, effect) =
                     (format!("Resolve conflicts with {}", command.action), effect(command.action, None));
-                (BulkJob::Resolve(filters::conflicts(fields)?, command.into()), title, effect)
+                (BulkJob::Resolve(filters::read(fields, Order::Oldest, now)?, command.into()), title, effect)
             }
             JobName::Retry => {
                 let effect = "Each becomes pending, with fresh attempts.";
                 (
-                    BulkJob::Retry(filters::notifications(fields)?),
+                    BulkJob::Retry(filters::notifications(fields, Order::Oldest, now)?),
                     "Retry dead notifications".into(),
                     effect.into(),
                 )
@@ -67,37 +71,49 @@ impl Order {
                 let id = if replay_id.is_some() { "a new" } else { "the same" };
                 let effect = format!("Each is sent again, with the same body and {id} webhook-id.");
                 (
-                    BulkJob::Replay(filters::notifications(fields)?, replay_id),
+                    BulkJob::Replay(filters::notifications(fields, Order::Oldest, now)?, replay_id),
                     "Replay notifications".into(),
                     effect,
                 )
             }
             JobName::Rerun => {
                 let effect = "Each is read again under today's config. The application is notified of what that decides.";
-                (BulkJob::Rerun(filters::callbacks(fields)?), "Run callbacks again".into(), effect.into())
+                (
+                    BulkJob::Rerun(filters::read(fields, Order::Oldest, now)?),
+                    "Run callbacks again".into(),
+                    effect.into(),
+                )
             }
         };
-        let mut paging = Paging { cursor: None, ..filters::paging(fields, Direction::Ascending, now)? };
-        let until = *paging.until.insert(paging.until.map_or(now, |until| until.min(now)));
         let given =
             filters::NAMES.iter().filter_map(|name| Some(format!("{name} {}", clip(fields.get(name)?, 100))));
-        let times =
-            paging.since.map(|since| format!("since {since}")).into_iter().chain([format!("until {until}")]);
-        Ok(Self { job, paging, title, effect, filter: given.chain(times).collect::<Vec<_>>().join(", ") })
+        let times = since.map(|since| format!("since {since}")).into_iter().chain([format!("until {until}")]);
+        Ok(Self {
+            job,
+            since,
+            until,
+            title,
+            effect,
+            filter: given.chain(times).collect::<Vec<_>>().join(", "),
+        })
     }
 }
 
-pub async fn preview(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
+pub async fn preview(
+    State(services): State<HttpState>,
+    session: Session,
+    fields: FormFields,
+) -> PageResponse {
     session.check_can_act()?;
-    let run_id = hex::encode(service.env.random::<[u8; 12]>());
-    let order = Order::read(&fields, &session.operator, &run_id, service.now())?;
+    let run_id = hex::encode(services.env.random::<[u8; 12]>());
+    let request = BulkRequest::read(&fields, &session.operator, &run_id, services.env.now())?;
     let Preview { plan, sample, results } =
-        service.preview(&order.job, order.paging.clone(), &session.operator).await?;
+        services.bulk_runs.preview(&request.job, &session.operator).await?;
     let content = html! {
-        p.lead { (order.title) }
-        p { "Nothing has been changed yet. " (order.effect) }
+        p.lead { (request.title) }
+        p { "Nothing has been changed yet. " (request.effect) }
         (facts([
-            ("Filter", Some(text(&order.filter))),
+            ("Filter", Some(text(&request.filter))),
             ("Matches", Some(plain(plan.len() as u64 + results.left_out_count))),
             ("Would be", outcomes(&results.done)),
             ("Left out", Some(plain(results.left_out_count))),
@@ -107,7 +123,7 @@ pub async fn preview(State(service): State<Shared>, session: Session, fields: Fi
             form.row method="post" action="/console/preview" {
                 (session.proof())
                 @for name in SETTINGS.iter().chain(&filters::NAMES) { (hidden(name, fields.get(name))) }
-                (hidden("since", order.paging.since)) (hidden("until", order.paging.until))
+                (hidden("since", request.since)) (hidden("until", Some(request.until)))
                 (hidden("run", Some(&run_id))) (hidden("plan", Some(write_plan(&plan))))
                 button.primary { "Do it for " (plan.len()) }
             }
@@ -121,27 +137,31 @@ pub async fn preview(State(service): State<Shared>, session: Session, fields: Fi
     Ok(session.page("Preview", content))
 }
 
-pub async fn start(State(service): State<Shared>, Posted(session, fields): Posted) -> Page {
+pub async fn start(State(services): State<HttpState>, Posted(session, fields): Posted) -> PageResponse {
     let run_id = fields.get("run").filter(|id| id.len() == 24 && hex::decode(id).is_ok());
     let (run_id, plan) = run_id
         .zip(fields.get("plan").map(read_plan))
         .ok_or(Problem::invalid("the form is not that of a preview"))?;
-    let Order { job, paging, title, filter, .. } =
-        Order::read(&fields, &session.operator, run_id, service.now())?;
+    let BulkRequest { job, title, filter, .. } =
+        BulkRequest::read(&fields, &session.operator, run_id, services.env.now())?;
     let run = BulkRun {
         title,
         filter,
         by: session.operator,
         total: plan.len() as u64,
-        started_at: service.now(),
+        started_at: services.env.now(),
         ..BulkRun::default()
     };
-    service.service.start_bulk_run(run_id, run, job, paging, plan).await?;
+    services.bulk_runs.start(run_id, run, job, plan).await?;
     Ok(Redirect::to(&format!("/console/runs/{run_id}")).into_response())
 }
 
-pub async fn progress(State(service): State<Shared>, session: Session, PathId(id): PathId) -> Page {
-    let run = service.bulk_run(&id).await?;
+pub async fn progress(
+    State(services): State<HttpState>,
+    session: Session,
+    PathId(id): PathId,
+) -> PageResponse {
+    let run = services.bulk_runs.get(&id).await?;
     let (done, left) = (run.results.done.fetched(), run.results.left_out_count);
     let total = run.total.max(done + left);
     let content = html! {
@@ -159,7 +179,7 @@ pub async fn progress(State(service): State<Shared>, session: Session, PathId(id
         (facts([
             ("Filter", Some(text(&run.filter))),
             ("By", Some(plain(&run.by))),
-            ("Begun", Some(ago(run.started_at, service.now()))),
+            ("Begun", Some(ago(run.started_at, services.env.now()))),
             ("Outcomes", outcomes(&run.results.done)),
         ]))
         (left_out(&run.results))

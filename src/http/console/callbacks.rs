@@ -5,29 +5,29 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use maud::{Markup, html};
 
-use super::fields::Fields;
+use super::fields::FormFields;
 use super::filters;
-use super::layout::{Page, PathId};
+use super::layout::{PageResponse, PathId};
 use super::list::List;
 use super::parts::{
     ago, badge, facts, message, page_by_id, plain, short_id, table, task_link, text, utc, whole_id,
 };
 use super::session::Session;
-use super::value::{MAX_INLINE, Values};
-use crate::domain::journal::CallbackOutcome;
-use crate::domain::{Named, Origin, Time};
-use crate::http::shared::Shared;
+use super::value::{JsonValues, MAX_INLINE};
+use crate::domain::{Named, Origin, Outcome, Time};
+use crate::http::state::HttpState;
 use crate::json::Json;
-use crate::store::Direction;
+use crate::service::filters::{CallbackFilter, Order};
 use crate::telemetry::clip;
 use crate::view::CallbackView;
 
-pub async fn list(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
-    let (config, now, filter) = (service.config(), service.now(), filters::callbacks(&fields)?);
-    let can_be_rerun = matches!(filter.outcome, Some(CallbackOutcome::Ignored | CallbackOutcome::Unreadable));
-    let found = service.callbacks(filter, filters::paging(&fields, Direction::Descending, now)?).await?;
+pub async fn list(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
+    let (config, now) = (services.config.get(), services.env.now());
+    let filter: CallbackFilter = filters::read(&fields, Order::Newest, now)?;
+    let can_be_rerun = matches!(filter.outcome, Some(Outcome::Ignored | Outcome::Unreadable));
+    let found = services.callbacks.list(filter, filters::paging(&fields)).await?;
     let list = List::new("/console/callbacks", &fields)
-        .choice("Outcome", "outcome", CallbackOutcome::ALL)
+        .choice("Outcome", "outcome", Outcome::ALL)
         .choice("Source", "source", config.sources.keys())
         .choice("Client", "client", config.clients.keys())
         .text("Task id", "taskId")
@@ -56,20 +56,20 @@ pub fn rows(callbacks: &[CallbackView], now: Time) -> Markup {
 }
 
 pub async fn show(
-    State(service): State<Shared>,
+    State(services): State<HttpState>,
     session: Session,
     PathId(id): PathId,
-    fields: Fields,
-) -> Page {
-    let details = service.callback(&id).await?;
+    fields: FormFields,
+) -> PageResponse {
+    let details = services.callbacks.get(&id).await?;
     let (callback, body) = (&details.callback, details.body.clone().unwrap_or_default());
-    let json = service.env.compute(body.len(), move || Json::parse(body).ok()).await;
+    let json = services.env.compute(body.len(), move || Json::parse(body).ok()).await;
     let page = format!("/console/callbacks/{}", callback.id);
-    let values = Values::new(page.clone(), [("body", json.as_ref())]);
-    if let Some(whole) = values.whole(&fields, &service).await {
+    let values = JsonValues::new(page.clone(), [("body", json.as_ref())]);
+    if let Some(whole) = values.whole(&fields, &services).await {
         return Ok(whole);
     }
-    let is_kept = details.body.is_some() || service.callback_body(&id).await.is_ok();
+    let is_kept = details.body.is_some() || services.callbacks.body(&id).await.is_ok();
     let headers = details
         .headers
         .iter()
@@ -105,10 +105,10 @@ pub async fn show(
     Ok(session.page("Callback", content))
 }
 
-pub async fn download(State(service): State<Shared>, _: Session, PathId(id): PathId) -> Page {
+pub async fn download(State(services): State<HttpState>, _: Session, PathId(id): PathId) -> PageResponse {
     let headers = [
         (CONTENT_TYPE, "application/octet-stream"),
         (CONTENT_DISPOSITION, "attachment; filename=callback.bin"),
     ];
-    Ok((headers, service.callback_body(&id).await?).into_response())
+    Ok((headers, services.callbacks.body(&id).await?).into_response())
 }

@@ -4,21 +4,23 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
-use super::fields::Fields;
-use super::layout::{Page, refreshing};
+use super::fields::FormFields;
+use super::layout::{PageResponse, refreshing};
 use super::list::window;
 use super::parts::{ago, alert, facts, hidden, link, message, plain, table, utc};
 use super::session::{Posted, Session};
 use crate::domain::Refusal;
 use crate::domain::catch_up::{RunRequest, RunState};
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
 use crate::txn::Error;
 use crate::view::CatchUpView;
 
-pub async fn show(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
+pub async fn show(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
     let source = fields.exact("source")?;
-    let run = match service.catch_up(&source.into()).await {
-        Err(Error::Refused(Refusal::NotFound(_))) if service.config().sources.contains_key(source) => None,
+    let run = match services.catch_ups.latest(&source.into()).await {
+        Err(Error::Refused(Refusal::NotFound(_))) if services.config.get().sources.contains_key(source) => {
+            None
+        }
         run => Some(run?),
     };
     let is_running = run.as_ref().is_some_and(|run| run.state == RunState::Running);
@@ -29,7 +31,7 @@ pub async fn show(State(service): State<Shared>, session: Session, fields: Field
             (facts([
                 ("Window", Some(html! { (utc(run.since)) " to " (utc(run.until)) })),
                 ("By", Some(plain(run.by.as_deref().unwrap_or("the schedule")))),
-                ("Begun", Some(ago(run.started_at, service.now()))),
+                ("Begun", Some(ago(run.started_at, services.env.now()))),
             ]))
             @if !run.outcomes.is_empty() { (outcomes(run)) }
             @if session.can_act() && run.dry_run && run.state == RunState::Done {
@@ -51,12 +53,16 @@ pub async fn show(State(service): State<Shared>, session: Session, fields: Field
     Ok(refreshing(session.page("Catch-up", content), is_running))
 }
 
-pub async fn start(State(service): State<Shared>, place: Fields, Posted(session, fields): Posted) -> Page {
-    let (source, now) = (place.exact("source")?, service.now());
+pub async fn start(
+    State(services): State<HttpState>,
+    place: FormFields,
+    Posted(session, fields): Posted,
+) -> PageResponse {
+    let (source, now) = (place.exact("source")?, services.env.now());
     let (since, until) = (fields.time("since", now)?, fields.time("until", now)?);
     let request =
         RunRequest { since, until, is_dry: fields.get("dryRun").is_some(), by: Some(session.operator) };
-    service.start_catch_up(&source.into(), request).await?;
+    services.catch_ups.start(&source.into(), request).await?;
     Ok(Redirect::to(&link("/console/catch-up", &[("source", Some(source))])).into_response())
 }
 

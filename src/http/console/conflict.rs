@@ -7,40 +7,40 @@ use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::decision::{CONFIRMED, client_input, command, deadline_input, effect, note_input, outcome_inputs};
-use super::fields::Fields;
-use super::layout::{Page, PathId};
+use super::fields::FormFields;
+use super::layout::{PageResponse, PathId};
 use super::parts::{
     ago, alert, badge, facts, hidden, plain, request_link, short_id, table, task_link, text, whole_id,
 };
 use super::session::{Posted, Session};
-use super::value::Values;
+use super::value::JsonValues;
 use super::{compare, request};
 use crate::domain::{Action, Named, Time};
 use crate::http::problem::{Code, Problem};
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
 use crate::json::Json;
-use crate::service::Service;
+use crate::service::Services;
 use crate::view::{ConflictView, SideView};
 
 pub async fn show(
-    State(service): State<Shared>,
+    State(services): State<HttpState>,
     session: Session,
     PathId(id): PathId,
-    fields: Fields,
-) -> Page {
-    render(&service, &session, &id, &fields, None).await
+    fields: FormFields,
+) -> PageResponse {
+    render(&services, &session, &id, &fields, None).await
 }
 
 /// After a refusal the page comes back with the reason, and with what was typed.
 pub async fn resolve(
-    State(service): State<Shared>,
+    State(services): State<HttpState>,
     PathId(id): PathId,
     Posted(session, fields): Posted,
-) -> Page {
+) -> PageResponse {
     let resolved = async {
         let command = command(&session.operator, &fields)?;
         let ours = (command.by.clone(), command.note.clone());
-        let conflict = service.resolve(&id, command).await?;
+        let conflict = services.conflicts.resolve(&id, command).await?;
         match conflict.resolution {
             Some(done) if (done.by.clone(), done.note.clone()) != ours => {
                 Err(Problem::new(Code::AlreadyResolved, "the same decision had already been made"))
@@ -52,31 +52,33 @@ pub async fn resolve(
     match resolved.await {
         Ok(place) => Ok(Redirect::to(&format!("/console/conflicts/{place}")).into_response()),
         Err(problem) => {
-            Ok((problem.code.status(), render(&service, &session, &id, &fields, Some(&problem)).await?)
+            Ok((problem.code.status(), render(&services, &session, &id, &fields, Some(&problem)).await?)
                 .into_response())
         }
     }
 }
 
 async fn render(
-    service: &Service,
+    services: &Services,
     session: &Session,
     id: &str,
-    fields: &Fields,
+    fields: &FormFields,
     refused: Option<&Problem>,
-) -> Page {
-    let conflict = service.conflict(id).await?;
-    let (source, now) = (conflict.source.as_str().into(), service.now());
+) -> PageResponse {
+    let conflict = services.conflicts.get(id).await?;
+    let (source, now) = (conflict.source.as_str().into(), services.env.now());
     let mut task = None;
     let mut request = None;
     match (&conflict.task_id, &conflict.request_id) {
         (Some(id), _) if conflict.revision.is_some() => {
-            task = service.task(None, &source, &id.as_str().into(), Duration::ZERO).await.ok()
+            task = services.tasks.get(None, &source, &id.as_str().into(), Duration::ZERO).await.ok()
         }
-        (_, Some(id)) => request = service.request_for_operator(&source, &id.as_str().into()).await.ok(),
+        (_, Some(id)) => {
+            request = services.requests.get_for_operator(&source, &id.as_str().into()).await.ok()
+        }
         _ => {}
     }
-    let mut values = Values::new(
+    let mut values = JsonValues::new(
         format!("/console/conflicts/{}", conflict.id),
         [("metadata", task.as_ref().and_then(|task| task.metadata.as_ref()))],
     );
@@ -91,7 +93,7 @@ async fn render(
         values.named.push((format!("{name}-error"), side.and_then(|side| side.error.as_ref())));
         values.named.push((name, side.and_then(|side| side.result.as_ref())));
     }
-    if let Some(whole) = values.whole(fields, service).await {
+    if let Some(whole) = values.whole(fields, services).await {
         return Ok(whole);
     }
 
@@ -119,7 +121,7 @@ async fn render(
             ("Opened", Some(ago(conflict.opened_at, now))),
             ("Seen", Some(plain(conflict.seen))),
         ]))
-        (comparison(service, &conflict).await)
+        (comparison(services, &conflict).await)
         @if conflict.incoming.is_some() {
             div.sides {
                 (side("confirmed", conflict.confirmed.as_ref(), &values, conflict.confirmed.is_none(), now))
@@ -135,13 +137,13 @@ async fn render(
                 @else { p { "The body is kept but not shown, because it could not be redacted." } }
             }
         }
-        @if session.can_act() && !conflict.actions.is_empty() { (form(service, session, &conflict, fields)) }
+        @if session.can_act() && !conflict.actions.is_empty() { (form(services, session, &conflict, fields)) }
         @if conflict.evidence.len() > 1 { (evidence_table(&conflict, &values, now)) }
     };
     Ok(session.page("Conflict", content))
 }
 
-fn refusal(problem: &Problem, conflict: &ConflictView, typed: &Fields) -> Markup {
+fn refusal(problem: &Problem, conflict: &ConflictView, typed: &FormFields) -> Markup {
     html! { @match (problem.code, typed.get("bindTo")) {
         (Code::Taken, Some(task_id)) => p.alert role="alert" { (task_link(&conflict.source, task_id)) " was not bound: " (problem.detail) "." },
         (Code::AlreadyResolved, _) => p.alert role="alert" {
@@ -152,16 +154,16 @@ fn refusal(problem: &Problem, conflict: &ConflictView, typed: &Fields) -> Markup
     } }
 }
 
-async fn comparison(service: &Service, conflict: &ConflictView) -> Markup {
+async fn comparison(services: &Services, conflict: &ConflictView) -> Markup {
     let Some((confirmed, incoming)) = conflict.confirmed.clone().zip(conflict.incoming.clone()) else {
         return Markup::default();
     };
     let values = [&confirmed, &incoming].into_iter().flat_map(|side| side.result.iter().chain(&side.error));
     let (bytes, differs) = (values.map(Json::text).map(str::len).sum(), conflict.differs.clone());
-    service.env.compute(bytes, move || compare::show(&confirmed, &incoming, &differs)).await
+    services.env.compute(bytes, move || compare::show(&confirmed, &incoming, &differs)).await
 }
 
-fn side(name: &str, side: Option<&SideView>, values: &Values, is_unfolded: bool, now: Time) -> Markup {
+fn side(name: &str, side: Option<&SideView>, values: &JsonValues, is_unfolded: bool, now: Time) -> Markup {
     html! {
         section.card {
             h2.name { (name) }
@@ -176,14 +178,14 @@ fn side(name: &str, side: Option<&SideView>, values: &Values, is_unfolded: bool,
     }
 }
 
-fn contents(name: &str, side: &SideView, values: &Values, is_unfolded: bool) -> Markup {
+fn contents(name: &str, side: &SideView, values: &JsonValues, is_unfolded: bool) -> Markup {
     html! {
         @if side.result.is_some() { details open[is_unfolded] { summary { "The whole result" } (values.show(name)) } }
         @if side.error.is_some() { details open[is_unfolded] { summary { "The whole error" } (values.show(&format!("{name}-error"))) } }
     }
 }
 
-fn evidence_table(conflict: &ConflictView, values: &Values, now: Time) -> Markup {
+fn evidence_table(conflict: &ConflictView, values: &JsonValues, now: Time) -> Markup {
     let rows = conflict.evidence.iter().enumerate().map(|(position, piece)| {
         let event = piece.event_id.as_deref().map(short_id).unwrap_or_default();
         [
@@ -201,8 +203,8 @@ fn evidence_table(conflict: &ConflictView, values: &Values, now: Time) -> Markup
     }
 }
 
-fn form(service: &Service, session: &Session, conflict: &ConflictView, typed: &Fields) -> Markup {
-    let config = service.config();
+fn form(services: &Services, session: &Session, conflict: &ConflictView, typed: &FormFields) -> Markup {
+    let config = services.config.get();
     let clients = || {
         config
             .clients

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::fields::Fields;
+use super::fields::FormFields;
 use super::parts::{hidden, select};
 use super::value::MAX_INLINE;
 use crate::domain::{Action, Named, ResolveCommand, State};
@@ -16,7 +16,7 @@ pub const CONFIRMED: &str =
 const CHOOSE: Option<&str> = Some("choose…");
 
 /// Reads only the fields of the chosen action, since the form holds those of all.
-pub fn command(operator: &str, fields: &Fields) -> Result<ResolveCommand, Problem> {
+pub fn command(operator: &str, fields: &FormFields) -> Result<ResolveCommand, Problem> {
     let action = fields.word("action")?.ok_or(Problem::invalid("choose an action"))?;
     let only_for = |owner, name| fields.get(name).filter(|_| action == owner);
     let json = |name| match only_for(Action::Set, name) {
@@ -75,7 +75,7 @@ pub fn effect(action: Action, settled: Option<bool>) -> String {
 }
 
 /// The inputs of `set`. They begin with the task's result and error, so that neither is lost by oversight.
-pub fn outcome_inputs(result: Option<&Json>, error: Option<&Json>, typed: &Fields) -> Markup {
+pub fn outcome_inputs(result: Option<&Json>, error: Option<&Json>, typed: &FormFields) -> Markup {
     let terminal = State::ALL.iter().filter(|state| state.is_terminal());
     html! {
         label { "State" (select("newState", CHOOSE, terminal, typed.get("newState"))) }
@@ -87,18 +87,18 @@ pub fn outcome_inputs(result: Option<&Json>, error: Option<&Json>, typed: &Field
     }
 }
 
-pub fn deadline_input(label: &str, typed: &Fields) -> Markup {
+pub fn deadline_input(label: &str, typed: &FormFields) -> Markup {
     html! { label { (label) input name="deadline" value=(typed.get("deadline").unwrap_or("24h")); } }
 }
 
 pub fn client_input(
     label: &str,
     clients: impl IntoIterator<Item = impl std::fmt::Display>,
-    typed: &Fields,
+    typed: &FormFields,
 ) -> Markup {
     html! { label { (label) (select("adoptFor", CHOOSE, clients, typed.get("adoptFor"))) } }
 }
 
-pub fn note_input(typed: &Fields) -> Markup {
+pub fn note_input(typed: &FormFields) -> Markup {
     html! { label.grow { "Note" input name="note" maxlength="1000" value=[typed.get("note")]; } }
 }

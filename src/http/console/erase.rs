@@ -5,20 +5,24 @@ use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
 
 use super::decision::note_input;
-use super::fields::Fields;
-use super::layout::Page;
+use super::fields::FormFields;
+use super::layout::PageResponse;
 use super::parts::{alert, page_of, task_link};
 use super::session::{Posted, Session};
 use crate::domain::record::EraseCommand;
 use crate::http::problem::Problem;
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
 
-pub async fn confirm(session: Session, place: Fields) -> Page {
+pub async fn confirm(session: Session, place: FormFields) -> PageResponse {
     session.check_can_act()?;
-    Ok(page(&session, place.exact("source")?, place.exact("id")?, &Fields::default(), None))
+    Ok(page(&session, place.exact("source")?, place.exact("id")?, &FormFields::default(), None))
 }
 
-pub async fn erase(State(service): State<Shared>, place: Fields, Posted(session, typed): Posted) -> Page {
+pub async fn erase(
+    State(services): State<HttpState>,
+    place: FormFields,
+    Posted(session, typed): Posted,
+) -> PageResponse {
     let (source, id) = (place.exact("source")?, place.exact("id")?);
     let erased = async {
         typed.get("confirmed").ok_or(Problem::invalid("confirm that this cannot be undone"))?;
@@ -27,7 +31,7 @@ pub async fn erase(State(service): State<Shared>, place: Fields, Posted(session,
             note: typed.owned("note"),
             force: typed.get("force").is_some(),
         };
-        Ok::<_, Problem>(service.erase(&source.into(), &id.into(), command).await?)
+        Ok::<_, Problem>(services.histories.erase(&source.into(), &id.into(), command).await?)
     };
     Ok(match erased.await {
         Ok(_) => Redirect::to(&format!("{}&done=erased", page_of("tasks", source, id))).into_response(),
@@ -37,7 +41,13 @@ pub async fn erase(State(service): State<Shared>, place: Fields, Posted(session,
     })
 }
 
-fn page(session: &Session, source: &str, id: &str, typed: &Fields, refused: Option<&Problem>) -> Response {
+fn page(
+    session: &Session,
+    source: &str,
+    id: &str,
+    typed: &FormFields,
+    refused: Option<&Problem>,
+) -> Response {
     let content = html! {
         @if let Some(problem) = refused { (alert(&problem.detail)) }
         form.card method="post" {

@@ -11,16 +11,21 @@ use crate::http::problem::Problem;
 use crate::view::parse_moment;
 
 #[derive(Default)]
-pub struct Fields(HashMap<String, String>);
+pub struct FormFields(HashMap<String, String>);
 
 /// Drops the space that comes along when an id is pasted.
 pub fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
 }
 
-impl Fields {
+impl FormFields {
     pub fn parse(encoded: &[u8]) -> Self {
         Self(form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    /// The same fields, but for one.
+    pub fn with(&self, name: &str, value: impl ToString) -> Self {
+        Self(self.0.clone().into_iter().chain([(name.into(), value.to_string())]).collect())
     }
 
     /// A value that a person has typed. An empty one counts as left out.
@@ -49,7 +54,7 @@ impl Fields {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Fields {
+impl<S: Sync> FromRequestParts<S> for FormFields {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {

@@ -1,47 +1,35 @@
 //! Reads the filter of each list from its fields. A bulk action takes the same fields as its list.
 
-use super::fields::Fields;
+use super::fields::FormFields;
 use crate::domain::Time;
+use crate::http::extract::{names_of, read_filter};
 use crate::http::problem::Problem;
-use crate::service::{CallbackFilter, ConflictFilter, NotificationFilter, Paging, StateFilter};
-use crate::store::Direction;
+use crate::service::filters::{Filter, NotificationFilter, Order, Paging, StateFilter};
 
 /// Every field that narrows a list, other than its times.
 pub const NAMES: [&str; 10] =
     ["state", "kind", "type", "outcome", "source", "client", "taskId", "eventId", "eventType", "q"];
 
-pub fn paging(fields: &Fields, direction: Direction, now: Time) -> Result<Paging, Problem> {
-    let (since, until) = (fields.time("since", now)?, fields.time("until", now)?);
-    Ok(Paging { limit: None, cursor: fields.owned("cursor"), since, until, direction })
+/// The list is in `order`. Its times are read as people type them.
+pub fn read<F: Filter>(fields: &FormFields, order: Order, now: Time) -> Result<F, Problem> {
+    let mut pairs = vec![("order".to_owned(), order.to_string())];
+    for name in names_of::<F>() {
+        let value = match name.as_str() {
+            "since" | "until" => fields.time(&name, now)?.map(|time| time.to_string()),
+            _ => fields.owned(&name).filter(|_| NAMES.contains(&name.as_str())),
+        };
+        pairs.extend(value.map(|value| (name, value)));
+    }
+    read_filter(pairs.into_iter())
+        .map_err(|error| Problem::invalid(format!("`{}` {}", error.path(), error.inner())))
 }
 
-pub fn conflicts(fields: &Fields) -> Result<ConflictFilter, Problem> {
-    Ok(ConflictFilter {
-        state: fields.word("state")?,
-        kind: fields.word("kind")?,
-        source: fields.owned("source"),
-        client: fields.owned("client"),
-        task_id: fields.owned("taskId"),
-    })
+/// The console shows notifications of every state, unless one is chosen.
+pub fn notifications(fields: &FormFields, order: Order, now: Time) -> Result<NotificationFilter, Problem> {
+    let filter: NotificationFilter = read(fields, order, now)?;
+    Ok(NotificationFilter { state: filter.state.or(Some(StateFilter::All)), ..filter })
 }
 
-pub fn notifications(fields: &Fields) -> Result<NotificationFilter, Problem> {
-    Ok(NotificationFilter {
-        state: fields.word("state")?.or(Some(StateFilter::All)),
-        topic: fields.word("type")?,
-        source: fields.owned("source"),
-        client: fields.owned("client"),
-        task_id: fields.owned("taskId"),
-    })
-}
-
-pub fn callbacks(fields: &Fields) -> Result<CallbackFilter, Problem> {
-    Ok(CallbackFilter {
-        outcome: fields.word("outcome")?,
-        source: fields.owned("source"),
-        client: fields.owned("client"),
-        task_id: fields.owned("taskId"),
-        event_id: fields.owned("eventId"),
-        event_type: fields.owned("eventType"),
-    })
+pub fn paging(fields: &FormFields) -> Paging {
+    Paging { limit: None, cursor: fields.owned("cursor") }
 }

@@ -9,9 +9,9 @@ use maud::{DOCTYPE, Markup, html};
 use super::parts::alert;
 use crate::http::extract::Ids;
 use crate::http::problem::{Code, Problem};
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
 
-pub type Page = Result<Response, Failure>;
+pub type PageResponse = Result<Response, ErrorPage>;
 
 const SECTIONS: [(&str, &str); 6] = [
     ("Overview", "/console"),
@@ -63,15 +63,15 @@ pub fn refreshing(mut page: Response, is_running: bool) -> Response {
 }
 
 /// A refusal, as a page that says what to do next.
-pub struct Failure(Problem);
+pub struct ErrorPage(Problem);
 
-impl<P: Into<Problem>> From<P> for Failure {
+impl<P: Into<Problem>> From<P> for ErrorPage {
     fn from(problem: P) -> Self {
         Self(problem.into())
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         let advice = match self.0.code {
             Code::Unavailable => "Check the store, and reload this page. Doing the same again is safe.",
@@ -88,10 +88,10 @@ impl IntoResponse for Failure {
 /// The id in a page's path. One that cannot be read is refused with a page.
 pub struct PathId(pub String);
 
-impl FromRequestParts<Shared> for PathId {
-    type Rejection = Failure;
+impl FromRequestParts<HttpState> for PathId {
+    type Rejection = ErrorPage;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Shared) -> Result<Self, Failure> {
-        Ok(Self(Ids::from_request_parts(parts, service).await?.0))
+    async fn from_request_parts(parts: &mut Parts, services: &HttpState) -> Result<Self, ErrorPage> {
+        Ok(Self(Ids::from_request_parts(parts, services).await?.0))
     }
 }

@@ -4,19 +4,19 @@ use std::fmt::Display;
 
 use maud::{Markup, html};
 
-use super::fields::Fields;
+use super::fields::FormFields;
 use super::filters::NAMES;
 use super::parts::{hidden, link, select};
 use crate::view::Page;
 
 pub struct List<'a> {
     path: &'static str,
-    fields: &'a Fields,
+    fields: &'a FormFields,
     inputs: Vec<Markup>,
 }
 
 impl<'a> List<'a> {
-    pub fn new(path: &'static str, fields: &'a Fields) -> Self {
+    pub fn new(path: &'static str, fields: &'a FormFields) -> Self {
         Self { path, fields, inputs: Vec::new() }
     }
 
@@ -76,7 +76,7 @@ impl<'a> List<'a> {
 }
 
 /// The inputs for `since` and `until`.
-pub fn window(fields: &Fields) -> Markup {
+pub fn window(fields: &FormFields) -> Markup {
     html! {
         @for (label, name) in [("Since", "since"), ("Until", "until")] {
             label { (label) input name=(name) value=[fields.get(name)] placeholder="e.g. 2h" title="How long ago, such as 2h, or a time in UTC, such as 2026-01-31 09:00"; }

@@ -35,17 +35,17 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 
-use self::layout::Failure;
+use self::layout::ErrorPage;
 use super::problem::{Code, Problem};
-use super::shared::Shared;
+use super::state::HttpState;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
-pub fn routes() -> Router<Shared> {
+pub fn routes() -> Router<HttpState> {
     let style = async || ([(header::CONTENT_TYPE, "text/css; charset=utf-8")], include_str!("console.css"));
-    let no_page = async || Failure::from(Problem::new(Code::NotFound, "the console has no such page"));
+    let no_page = async || ErrorPage::from(Problem::new(Code::NotFound, "the console has no such page"));
     let wrong_method = async || {
-        Failure::from(Problem::new(Code::MethodNotAllowed, "this address cannot be used in that way"))
+        ErrorPage::from(Problem::new(Code::MethodNotAllowed, "this address cannot be used in that way"))
     };
     Router::new()
         .route("/console", get(overview::show))

@@ -4,30 +4,30 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
-use super::fields::Fields;
+use super::fields::FormFields;
 use super::filters;
-use super::layout::{Page, PathId};
+use super::layout::{PageResponse, PathId};
 use super::list::List;
 use super::parts::{
     ago, alert, attempts, badge, facts, link, page_by_id, plain, short_id, table, task_link, text, utc,
 };
 use super::session::{Posted, Session};
-use super::value::Values;
+use super::value::JsonValues;
 use crate::domain::notification::NotificationState;
 use crate::domain::record::Discard;
 use crate::domain::{Named, Recipient, Topic};
 use crate::http::problem::{Code, Problem};
-use crate::http::shared::Shared;
-use crate::service::{Service, StateFilter};
-use crate::store::Direction;
+use crate::http::state::HttpState;
+use crate::service::Services;
+use crate::service::filters::{Order, StateFilter};
 use crate::view::{NotificationView, PauseView};
 
-pub async fn list(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
-    let (config, now, filter) = (service.config(), service.now(), filters::notifications(&fields)?);
-    let paging = filters::paging(&fields, Direction::Descending, now)?;
-    let is_bounded = filter.client.is_some() && (paging.since.is_some() || filter.task_id.is_some());
-    let (state, pauses) = (filter.state, service.paused_clients().await?);
-    let found = service.notifications(filter, paging).await?;
+pub async fn list(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
+    let (config, now) = (services.config.get(), services.env.now());
+    let filter = filters::notifications(&fields, Order::Newest, now)?;
+    let is_bounded = filter.client.is_some() && (filter.since.is_some() || filter.task_id.is_some());
+    let (state, pauses) = (filter.state, services.pauses.list().await?);
+    let found = services.notifications.list(filter, filters::paging(&fields)).await?;
     let clients = config
         .clients
         .keys()
@@ -45,7 +45,7 @@ pub async fn list(State(service): State<Shared>, session: Session, fields: Field
             name,
             about(one),
             plain(&one.client),
-            delivery(one, &pauses, &service),
+            delivery(one, &pauses, &services),
             plain(&one.source),
             ago(one.created_at, now),
         ]
@@ -65,36 +65,41 @@ pub async fn list(State(service): State<Shared>, session: Session, fields: Field
 }
 
 pub async fn show(
-    State(service): State<Shared>,
+    State(services): State<HttpState>,
     session: Session,
     PathId(id): PathId,
-    fields: Fields,
-) -> Page {
-    render(&service, &session, &id, &fields, None).await
+    fields: FormFields,
+) -> PageResponse {
+    render(&services, &session, &id, &fields, None).await
 }
 
-pub async fn act(State(service): State<Shared>, PathId(id): PathId, Posted(session, fields): Posted) -> Page {
+pub async fn act(
+    State(services): State<HttpState>,
+    PathId(id): PathId,
+    Posted(session, fields): Posted,
+) -> PageResponse {
     let next = if fields.get("action") == Some("discard") {
-        let discarded = service.discard_notification(&id, Discard::Safe, &session.operator).await;
+        let discarded = services.notifications.discard(&id, Discard::Safe, &session.operator).await;
         discarded.map(|()| "/console/notifications?state=dead".into())
     } else {
-        service
-            .retry_notification(&id, &session.operator)
+        services
+            .notifications
+            .retry(&id, &session.operator)
             .await
             .map(|one| format!("/console/notifications/{}?done=retry", one.id))
     };
     match next.map_err(Problem::from) {
         Ok(next) => Ok(Redirect::to(&next).into_response()),
         Err(problem) => {
-            Ok((problem.code.status(), render(&service, &session, &id, &fields, Some(&problem)).await?)
+            Ok((problem.code.status(), render(&services, &session, &id, &fields, Some(&problem)).await?)
                 .into_response())
         }
     }
 }
 
 /// Whether and when the recipient was told, or why not.
-pub fn delivery(one: &NotificationView, pauses: &[PauseView], service: &Service) -> Markup {
-    let (config, now) = (service.config(), service.now());
+pub fn delivery(one: &NotificationView, pauses: &[PauseView], services: &Services) -> Markup {
+    let (config, now) = (services.config.get(), services.env.now());
     let recipient = Recipient::from_name(&one.client);
     let pause = pauses.iter().find(|pause| pause.client == one.client);
     html! {
@@ -120,15 +125,15 @@ fn about(one: &NotificationView) -> Markup {
 }
 
 async fn render(
-    service: &Service,
+    services: &Services,
     session: &Session,
     id: &str,
-    fields: &Fields,
+    fields: &FormFields,
     refused: Option<&Problem>,
-) -> Page {
-    let one = service.notification(id).await?;
-    let values = Values::new(format!("/console/notifications/{}", one.id), [("body", one.body.as_ref())]);
-    if let Some(whole) = values.whole(fields, service).await {
+) -> PageResponse {
+    let one = services.notifications.get(id).await?;
+    let values = JsonValues::new(format!("/console/notifications/{}", one.id), [("body", one.body.as_ref())]);
+    if let Some(whole) = values.whole(fields, services).await {
         return Ok(whole);
     }
     let created = one.created_at.to_string();
@@ -146,7 +151,7 @@ async fn render(
             Some(problem) => (alert(&problem.detail)),
             None => @if fields.get("done").is_some() { p.done role="status" { "The retry was asked for." } },
         }
-        p.lead { (one.r#type) " to " b { (one.client) } ": " (delivery(&one, &service.paused_clients().await?, service)) }
+        p.lead { (one.r#type) " to " b { (one.client) } ": " (delivery(&one, &services.pauses.list().await?, services)) }
         (facts([
             ("About", Some(about(&one))),
             ("Source", Some(plain(&one.source))),

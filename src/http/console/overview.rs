@@ -4,26 +4,25 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
-use super::layout::Page;
+use super::layout::PageResponse;
 use super::parts::{ago, badge, hidden, link, plain, sentence, table};
 use super::session::{Posted, Session};
 use super::{chart, trouble};
 use crate::config::Config;
 use crate::domain::{Named, Recipient};
-use crate::http::shared::Shared;
-use crate::service::{NotificationFilter, Paging, StateFilter};
+use crate::http::state::HttpState;
+use crate::service::filters::{NotificationFilter, Paging, StateFilter};
 use crate::telemetry::{Activity, CALLBACK_SERIES, DELIVERY_SERIES};
 use crate::view::{self, BreakerState, NotificationView, Summary};
 
-pub async fn show(State(service): State<Shared>, session: Session) -> Page {
-    let (summary, config) = (service.summary().await?, service.config());
-    let (mut callbacks, deliveries) = service.metrics.last_hour(service.env.local_time());
+pub async fn show(State(services): State<HttpState>, session: Session) -> PageResponse {
+    let (summary, config) = (services.status.summary().await?, services.config.get());
+    let (mut callbacks, deliveries) = services.metrics.last_hour(services.env.local_time());
     // Requests for sources that do not exist are the internet's noise, and no trouble.
     callbacks.remove("");
     let filter = NotificationFilter { state: Some(StateFilter::Dead), ..NotificationFilter::default() };
     // The overview has to stand while a part of the store is away.
-    let dead =
-        service.notifications(filter, Paging { limit: Some(usize::MAX), ..Paging::default() }).await.ok();
+    let dead = services.notifications.list(filter, Paging::LARGEST).await.ok();
     let content = html! {
         (trouble::show(&summary, &callbacks))
         (cards(&summary))
@@ -37,11 +36,14 @@ pub async fn show(State(service): State<Shared>, session: Session) -> Page {
     Ok(session.page("Overview", content))
 }
 
-pub async fn pause_or_resume(State(service): State<Shared>, Posted(session, fields): Posted) -> Page {
+pub async fn pause_or_resume(
+    State(services): State<HttpState>,
+    Posted(session, fields): Posted,
+) -> PageResponse {
     let client = fields.exact("client")?;
     match fields.get("action") {
-        Some("pause") => service.pause_client(client, &session.operator).await?,
-        _ => service.resume_client(client, &session.operator).await?,
+        Some("pause") => services.pauses.pause(client, &session.operator).await?,
+        _ => services.pauses.resume(client, &session.operator).await?,
     };
     Ok(Redirect::to("/console").into_response())
 }

@@ -4,15 +4,15 @@ use axum::extract::State;
 use maud::{Markup, html};
 
 use super::decision::{client_input, deadline_input, note_input};
-use super::fields::Fields;
+use super::fields::FormFields;
 use super::filters;
-use super::layout::Page;
+use super::layout::PageResponse;
 use super::list::List;
 use super::parts::{ago, badge, plain, select, short_id, table, text};
 use super::session::Session;
 use crate::domain::{Action, ConflictKind, Named, Time};
-use crate::http::shared::Shared;
-use crate::store::Direction;
+use crate::http::state::HttpState;
+use crate::service::filters::Order;
 use crate::telemetry::clip;
 use crate::view::{ConflictState, ConflictView};
 
@@ -20,11 +20,11 @@ const BULK_ACTIONS: [Action; 6] =
     [Action::Keep, Action::Accept, Action::Extend, Action::Adopt, Action::Replay, Action::Reject];
 
 /// Open conflicts are oldest first, as a queue is, and resolved ones newest first.
-pub async fn list(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
-    let (config, now, filter) = (service.config(), service.now(), filters::conflicts(&fields)?);
-    let is_open = filter.state != Some(ConflictState::Resolved);
-    let direction = if is_open { Direction::Ascending } else { Direction::Descending };
-    let found = service.conflicts(filter, filters::paging(&fields, direction, now)?).await?;
+pub async fn list(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
+    let (config, now) = (services.config.get(), services.env.now());
+    let is_open = fields.word("state")? != Some(ConflictState::Resolved);
+    let filter = filters::read(&fields, if is_open { Order::Oldest } else { Order::Newest }, now)?;
+    let found = services.conflicts.list(filter, filters::paging(&fields)).await?;
     let list = List::new("/console/conflicts", &fields)
         .choice_or("open", "State", "state", ConflictState::ALL)
         .choice("Kind", "kind", ConflictKind::ALL)

@@ -3,26 +3,27 @@
 use axum::extract::State;
 use maud::html;
 
-use super::fields::Fields;
+use super::fields::FormFields;
 use super::filters;
-use super::layout::Page;
+use super::layout::PageResponse;
 use super::list::List;
 use super::parts::{ago, message, short_id, table};
 use super::session::Session;
-use crate::http::shared::Shared;
-use crate::service::Paging;
-use crate::store::Direction;
+use crate::http::state::HttpState;
+use crate::service::filters::{Filter, Order, Paging, TimeFilter};
 use crate::view::RejectionView;
 
-pub async fn list(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
-    let now = service.now();
-    let mut found = service.rejections(Paging {
-        limit: Some(usize::MAX),
-        ..filters::paging(&fields, Direction::Descending, now)?
-    })?;
+pub async fn list(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
+    let now = services.env.now();
+    let window = filters::read::<TimeFilter>(&fields, Order::Newest, now)?.window();
+    let mut found =
+        services.status.rejections(window, Paging { cursor: fields.owned("cursor"), ..Paging::LARGEST })?;
     found.items.retain(|one| fields.get("source").is_none_or(|source| source == one.source));
-    let list =
-        List::new("/console/rejections", &fields).choice("Source", "source", service.config().sources.keys());
+    let list = List::new("/console/rejections", &fields).choice(
+        "Source",
+        "source",
+        services.config.get().sources.keys(),
+    );
     let row = |one: &RejectionView| {
         [short_id(&one.source), html! { (one.status) " " (one.code) }, message(&one.detail), ago(one.at, now)]
     };

@@ -3,20 +3,22 @@
 use axum::extract::State;
 use maud::{Markup, html};
 
-use super::fields::Fields;
-use super::layout::Page;
+use super::fields::FormFields;
+use super::layout::PageResponse;
 use super::parts::{attempts, badge, facts, message, page_of, plain, task_link, whole_id};
 use super::session::Session;
-use super::value::Values;
-use crate::http::shared::Shared;
+use super::value::JsonValues;
+use crate::http::state::HttpState;
 use crate::json::Json;
 use crate::view::RequestView;
 
-pub async fn show(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
-    let (request, params) =
-        service.request_for_operator(&fields.exact("source")?.into(), &fields.exact("id")?.into()).await?;
+pub async fn show(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
+    let (request, params) = services
+        .requests
+        .get_for_operator(&fields.exact("source")?.into(), &fields.exact("id")?.into())
+        .await?;
     let values = values(&request, params.as_ref());
-    if let Some(whole) = values.whole(&fields, &service).await {
+    if let Some(whole) = values.whole(&fields, &services).await {
         return Ok(whole);
     }
     let content = html! {
@@ -31,13 +33,13 @@ pub async fn show(State(service): State<Shared>, session: Session, fields: Field
     Ok(session.page("Request", content))
 }
 
-pub fn values<'a>(request: &'a RequestView, params: Option<&'a Json>) -> Values<'a> {
+pub fn values<'a>(request: &'a RequestView, params: Option<&'a Json>) -> JsonValues<'a> {
     let answer = request.error.as_ref().and_then(|error| error.body.as_ref());
     let named = [("params", params), ("metadata", request.metadata.as_ref()), ("answer", answer)];
-    Values::new(page_of("requests", &request.source, &request.request_id), named)
+    JsonValues::new(page_of("requests", &request.source, &request.request_id), named)
 }
 
-pub fn details(request: &RequestView, values: &Values) -> Markup {
+pub fn details(request: &RequestView, values: &JsonValues) -> Markup {
     html! {
         @if let Some(error) = &request.error { p.card { (message(&error.message)) } }
         (values.cards(&["params", "metadata", "answer"]))

@@ -4,19 +4,19 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use maud::html;
 
-use super::fields::Fields;
-use super::layout::Page;
+use super::fields::FormFields;
+use super::layout::PageResponse;
 use super::parts::{badge, link, page_by_id, page_of, plain, request_link, table, task_link, whole_id};
 use super::session::Session;
 use super::{callbacks, task};
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
 
-pub async fn find(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
+pub async fn find(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
     let Some(text) = fields.get("q") else { return Ok(Redirect::to("/console/tasks").into_response()) };
     if let Some(page) = page_by_id(text) {
         return Ok(Redirect::to(&page).into_response());
     }
-    let (found, now) = (service.find(text).await?, service.now());
+    let (found, now) = (services.search.find(text).await?, services.env.now());
     if let ([task], [], [], []) =
         (&found.tasks[..], &found.unregistered[..], &found.requests[..], &found.callbacks.items[..])
     {

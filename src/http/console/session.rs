@@ -11,14 +11,14 @@ use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
 use maud::{Markup, html};
 
-use super::fields::Fields;
-use super::layout::{self, Failure, Page};
+use super::fields::FormFields;
+use super::layout::{self, ErrorPage, PageResponse};
 use super::parts::{alert, hidden, link};
 use crate::config::{Role, Token, TokenDigest};
 use crate::http::problem::{Code, Problem};
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
 use crate::provider::signature::{Algorithm, KeyForm, SigningKey};
-use crate::service::Service;
+use crate::service::Services;
 
 const COOKIE_NAME: &str = "settlehook_session";
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
@@ -36,14 +36,14 @@ pub struct Session {
 }
 
 /// A form that a signed-in operator sent from one of our pages.
-pub struct AnyForm(Session, Fields);
+pub struct AnyForm(Session, FormFields);
 
 /// Such a form from an operator who may change things.
-pub struct Posted(pub Session, pub Fields);
+pub struct Posted(pub Session, pub FormFields);
 
-async fn read_form(request: Request, service: &Shared, max_bytes: usize) -> Result<Fields, Problem> {
-    Ok(Fields::parse(
-        &service.admission.ticket("[console]").read(request.into_body(), max_bytes, None).await?,
+async fn read_form(request: Request, services: &HttpState, max_bytes: usize) -> Result<FormFields, Problem> {
+    Ok(FormFields::parse(
+        &services.admission.ticket("[console]").read(request.into_body(), max_bytes, None).await?,
     ))
 }
 
@@ -57,21 +57,21 @@ fn same(a: &str, b: &str) -> bool {
 }
 
 impl Session {
-    fn from_headers(service: &Service, headers: &HeaderMap) -> Option<Self> {
+    fn from_headers(services: &Services, headers: &HeaderMap) -> Option<Self> {
         let lines = headers.get_all(COOKIE).iter().filter_map(|value| value.to_str().ok());
         let cookies = lines.flat_map(Cookie::split_parse).flatten();
         cookies
             .filter(|cookie| cookie.name() == COOKIE_NAME)
-            .find_map(|cookie| Self::from_cookie(service, cookie.value()))
+            .find_map(|cookie| Self::from_cookie(services, cookie.value()))
     }
 
     /// A cookie is `operator:until:nonce:signature`.
-    fn from_cookie(service: &Service, value: &str) -> Option<Self> {
-        let config = service.config();
+    fn from_cookie(services: &Services, value: &str) -> Option<Self> {
+        let config = services.config.get();
         let (id, signature) = value.rsplit_once(':')?;
         let mut parts = id.split(':');
         let (name, operator) = config.operators.get_key_value(parts.next()?)?;
-        parts.next()?.parse().ok().filter(|until: &u64| *until > service.env.local_time().millis())?;
+        parts.next()?.parse().ok().filter(|until: &u64| *until > services.env.local_time().millis())?;
         let token = operator
             .tokens
             .iter()
@@ -106,15 +106,15 @@ impl Session {
     }
 }
 
-impl FromRequestParts<Shared> for Session {
+impl FromRequestParts<HttpState> for Session {
     type Rejection = Response;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Shared) -> Result<Self, Response> {
-        let session = Self::from_headers(service, &parts.headers).ok_or_else(|| to_sign_in(parts))?;
-        match service.has_session_ended(&session.id).await {
+    async fn from_request_parts(parts: &mut Parts, services: &HttpState) -> Result<Self, Response> {
+        let session = Self::from_headers(services, &parts.headers).ok_or_else(|| to_sign_in(parts))?;
+        match services.sessions.has_ended(&session.id).await {
             Ok(false) => Ok(session),
             Ok(true) => Err(to_sign_in(parts)),
-            Err(error) => Err(Failure::from(error).into_response()),
+            Err(error) => Err(ErrorPage::from(error).into_response()),
         }
     }
 }
@@ -129,42 +129,46 @@ fn to_sign_in(parts: &Parts) -> Response {
     Redirect::to(&link("/console/sign-in", if is_leaving { &[] } else { &query })).into_response()
 }
 
-impl FromRequest<Shared> for AnyForm {
+impl FromRequest<HttpState> for AnyForm {
     type Rejection = Response;
 
-    async fn from_request(request: Request, service: &Shared) -> Result<Self, Response> {
+    async fn from_request(request: Request, services: &HttpState) -> Result<Self, Response> {
         let (mut parts, body) = request.into_parts();
-        let session = Session::from_request_parts(&mut parts, service).await?;
-        let problem = match read_form(Request::from_parts(parts, body), service, MAX_FORM).await {
+        let session = Session::from_request_parts(&mut parts, services).await?;
+        let problem = match read_form(Request::from_parts(parts, body), services, MAX_FORM).await {
             Ok(fields) if fields.get("proof").is_some_and(|proof| same(proof, &session.proof)) => {
                 return Ok(Self(session, fields));
             }
             Ok(_) => Problem::new(Code::Forbidden, "the form is from another session; load its page again"),
             Err(problem) => problem,
         };
-        Err(Failure::from(problem).into_response())
+        Err(ErrorPage::from(problem).into_response())
     }
 }
 
-impl FromRequest<Shared> for Posted {
+impl FromRequest<HttpState> for Posted {
     type Rejection = Response;
 
-    async fn from_request(request: Request, service: &Shared) -> Result<Self, Response> {
-        let AnyForm(session, fields) = AnyForm::from_request(request, service).await?;
-        session.check_can_act().map_err(|problem| Failure::from(problem).into_response())?;
+    async fn from_request(request: Request, services: &HttpState) -> Result<Self, Response> {
+        let AnyForm(session, fields) = AnyForm::from_request(request, services).await?;
+        session.check_can_act().map_err(|problem| ErrorPage::from(problem).into_response())?;
         Ok(Self(session, fields))
     }
 }
 
-pub async fn form(fields: Fields) -> Response {
+pub async fn form(fields: FormFields) -> Response {
     let why =
         "your sign-in had ended, so nothing was changed. Sign in to return to that page, and decide again";
     page(fields.get("next"), fields.get("unsent").map(|_| why))
 }
 
-pub async fn sign_in(State(service): State<Shared>, headers: HeaderMap, request: Request) -> Page {
-    let fields = read_form(request, &service, MAX_SIGN_IN_FORM).await?;
-    let config = service.config();
+pub async fn sign_in(
+    State(services): State<HttpState>,
+    headers: HeaderMap,
+    request: Request,
+) -> PageResponse {
+    let fields = read_form(request, &services, MAX_SIGN_IN_FORM).await?;
+    let config = services.config.get();
     let next = fields
         .get("next")
         .filter(|next| next.starts_with("/console") && next.bytes().all(|byte| byte.is_ascii_graphic()));
@@ -172,8 +176,8 @@ pub async fn sign_in(State(service): State<Shared>, headers: HeaderMap, request:
         let (name, _, token) = config.operator_by_token(TokenDigest::of(token))?;
         let id = format!(
             "{name}:{}:{:x}",
-            (service.env.local_time() + LIFETIME).millis(),
-            service.env.random::<u64>()
+            (services.env.local_time() + LIFETIME).millis(),
+            services.env.random::<u64>()
         );
         Some(format!("{id}:{}", sign(token, "session", &id)?))
     });
@@ -186,9 +190,9 @@ pub async fn sign_in(State(service): State<Shared>, headers: HeaderMap, request:
     Ok(([(SET_COOKIE, cookie)], Redirect::to(next.unwrap_or("/console"))).into_response())
 }
 
-pub async fn sign_out(State(service): State<Shared>, AnyForm(session, _): AnyForm) -> Page {
+pub async fn sign_out(State(services): State<HttpState>, AnyForm(session, _): AnyForm) -> PageResponse {
     // The record is kept twice as long as is needed, because the store's clock is not the cookie's.
-    service.end_session(&session.id, service.now() + 2 * LIFETIME).await?;
+    services.sessions.end(&session.id, services.env.now() + 2 * LIFETIME).await?;
     Ok(([(SET_COOKIE, cookie(String::new(), Duration::ZERO).to_string())], Redirect::to("/console/sign-in"))
         .into_response())
 }

@@ -7,36 +7,46 @@ use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::decision::{CONFIRMED, command, effect, note_input, outcome_inputs};
-use super::fields::Fields;
-use super::layout::Page;
+use super::fields::FormFields;
+use super::layout::PageResponse;
 use super::list::List;
 use super::parts::{
     ago, alert, badge, facts, hidden, link, page_of, plain, short_id, table, task_link, whole_id,
 };
 use super::session::{Posted, Session};
-use super::value::Values;
+use super::value::JsonValues;
 use super::{filters, timeline};
 use crate::domain::{self, Action, Named, Refusal, Time};
 use crate::http::problem::Problem;
-use crate::http::shared::Shared;
-use crate::service::{Service, TaskFilter};
-use crate::store::Direction;
+use crate::http::state::HttpState;
+use crate::service::Services;
+use crate::service::filters::Order;
 use crate::txn::Error;
 use crate::view::TaskView;
 
-pub async fn list_or_show(State(service): State<Shared>, session: Session, fields: Fields) -> Page {
+pub async fn list_or_show(
+    State(services): State<HttpState>,
+    session: Session,
+    fields: FormFields,
+) -> PageResponse {
     match (fields.exact("id"), fields.get("source")) {
-        (Ok(_), Some(_)) => show(&service, &session, &fields, &Fields::default(), None).await,
+        (Ok(_), Some(_)) => show(&services, &session, &fields, &FormFields::default(), None).await,
         (Ok(id), None) => Ok(Redirect::to(&link("/console/search", &[("q", Some(id))])).into_response()),
-        (Err(_), _) => list(&service, &session, &fields).await,
+        (Err(_), _) => list(&services, &session, &fields).await,
     }
 }
 
 /// `place` is the query string, which names the task.
-pub async fn set(State(service): State<Shared>, place: Fields, Posted(session, typed): Posted) -> Page {
+pub async fn set(
+    State(services): State<HttpState>,
+    place: FormFields,
+    Posted(session, typed): Posted,
+) -> PageResponse {
     let (source, id) = (place.exact("source")?, place.exact("id")?);
     let set = async {
-        Ok::<_, Problem>(service.set(&source.into(), &id.into(), command(&session.operator, &typed)?).await?)
+        Ok::<_, Problem>(
+            services.tasks.set(&source.into(), &id.into(), command(&session.operator, &typed)?).await?,
+        )
     };
     match set.await {
         Ok(task) => {
@@ -44,17 +54,16 @@ pub async fn set(State(service): State<Shared>, place: Fields, Posted(session, t
             Ok(Redirect::to(&format!("{}&done={done}", page_of("tasks", source, id))).into_response())
         }
         Err(problem) => {
-            Ok((problem.code.status(), show(&service, &session, &place, &typed, Some(&problem)).await?)
+            Ok((problem.code.status(), show(&services, &session, &place, &typed, Some(&problem)).await?)
                 .into_response())
         }
     }
 }
 
-async fn list(service: &Service, session: &Session, fields: &Fields) -> Page {
-    let (config, now) = (service.config(), service.now());
-    let (source, client, text) = (fields.owned("source"), fields.owned("client"), fields.owned("q"));
-    let filter = TaskFilter { state: fields.word("state")?, source, client, text, ..TaskFilter::default() };
-    let found = service.tasks(filter, filters::paging(fields, Direction::Descending, now)?).await?;
+async fn list(services: &Services, session: &Session, fields: &FormFields) -> PageResponse {
+    let (config, now) = (services.config.get(), services.env.now());
+    let found =
+        services.search.tasks(filters::read(fields, Order::Newest, now)?, filters::paging(fields)).await?;
     let list = List::new("/console/tasks", fields)
         .choice("State", "state", domain::State::ALL)
         .choice("Source", "source", config.sources.keys())
@@ -80,14 +89,14 @@ pub fn rows(tasks: &[TaskView], now: Time) -> Markup {
 }
 
 async fn show(
-    service: &Service,
+    services: &Services,
     session: &Session,
-    place: &Fields,
-    typed: &Fields,
+    place: &FormFields,
+    typed: &FormFields,
     refused: Option<&Problem>,
-) -> Page {
+) -> PageResponse {
     let (source, id) = (place.exact("source")?, place.exact("id")?);
-    let task = match service.task(None, &source.into(), &id.into(), Duration::ZERO).await {
+    let task = match services.tasks.get(None, &source.into(), &id.into(), Duration::ZERO).await {
         Err(Error::Refused(Refusal::NotFound(_))) => None,
         task => Some(task?),
     };
@@ -100,11 +109,11 @@ async fn show(
             ("metadata", task.metadata.as_ref()),
         ]
     });
-    let values = Values::new(page_of("tasks", source, id), named);
-    if let Some(whole) = values.whole(place, service).await {
+    let values = JsonValues::new(page_of("tasks", source, id), named);
+    if let Some(whole) = values.whole(place, services).await {
         return Ok(whole);
     }
-    let story = timeline::show(service, source, id, place.owned("cursor")).await?;
+    let story = timeline::show(services, source, id, place.owned("cursor")).await?;
     let done = match place.get("done").filter(|_| refused.is_none()) {
         Some("set") => Some("The outcome is set."),
         Some("confirmed") => Some(CONFIRMED),
@@ -147,7 +156,7 @@ fn head(task: &TaskView) -> Markup {
     }
 }
 
-fn set_form(session: &Session, task: &TaskView, typed: &Fields, is_unfolded: bool) -> Markup {
+fn set_form(session: &Session, task: &TaskView, typed: &FormFields, is_unfolded: bool) -> Markup {
     html! {
         details.card #set open[is_unfolded] {
             summary { "Set the outcome" }

@@ -5,15 +5,25 @@ use maud::{Markup, html};
 use super::notifications::delivery;
 use super::parts::{badge, page_by_id, page_of, request_link, short_id, text, utc};
 use crate::domain::Origin;
-use crate::service::{NotificationFilter, Paging, Service, StateFilter};
+use crate::service::Services;
+use crate::service::filters::{Filter, NotificationFilter, Paging, StateFilter, TimeFilter};
 use crate::txn::Result;
 use crate::view::{Happening, TimelineDetails, TimelineItem};
 
-const PAGE: Option<usize> = Some(500);
-
-pub async fn show(service: &Service, source: &str, task_id: &str, cursor: Option<String>) -> Result<Markup> {
-    let timeline = service
-        .timeline(&source.into(), &task_id.into(), Paging { limit: PAGE, cursor, ..Paging::default() })
+pub async fn show(
+    services: &Services,
+    source: &str,
+    task_id: &str,
+    cursor: Option<String>,
+) -> Result<Markup> {
+    let timeline = services
+        .histories
+        .timeline(
+            &source.into(),
+            &task_id.into(),
+            TimeFilter::default().window(),
+            Paging { cursor, ..Paging::LARGEST },
+        )
         .await?;
     let filter = NotificationFilter {
         state: Some(StateFilter::All),
@@ -21,12 +31,11 @@ pub async fn show(service: &Service, source: &str, task_id: &str, cursor: Option
         task_id: Some(task_id.into()),
         ..NotificationFilter::default()
     };
-    let notifications =
-        service.notifications(filter, Paging { limit: PAGE, ..Paging::default() }).await?.items;
-    let pauses = service.paused_clients().await?;
+    let notifications = services.notifications.list(filter, Paging::LARGEST).await?.items;
+    let pauses = services.pauses.list().await?;
     let status = |item: &TimelineItem| {
         let found = notifications.iter().find(|one| Some(&one.id) == item.details.notification_id.as_ref());
-        found.map(|notification| delivery(notification, &pauses, service))
+        found.map(|notification| delivery(notification, &pauses, services))
     };
     Ok(html! {
         h2 { "Timeline" }

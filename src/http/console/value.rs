@@ -3,10 +3,10 @@
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 
-use super::fields::Fields;
+use super::fields::FormFields;
 use super::parts::text;
 use crate::json::{Json, pretty};
-use crate::service::Service;
+use crate::service::Services;
 use crate::telemetry::clip;
 
 /// A larger value is shown by its start, with a link to all of it.
@@ -16,23 +16,23 @@ const PREVIEW_CHARS: usize = 2000;
 const MAX_INDENTED: usize = 32 << 20;
 
 /// The JSON values on one page, by name. `?whole=NAME` on that page serves one as plain text.
-pub struct Values<'a> {
+pub struct JsonValues<'a> {
     /// The page's own URL.
     pub page: String,
     pub named: Vec<(String, Option<&'a Json>)>,
 }
 
-impl<'a> Values<'a> {
+impl<'a> JsonValues<'a> {
     pub fn new(page: String, named: impl IntoIterator<Item = (&'a str, Option<&'a Json>)>) -> Self {
         Self { page, named: named.into_iter().map(|(name, value)| (name.into(), value)).collect() }
     }
 
     /// The answer to `?whole=`, if the request has that.
-    pub async fn whole(&self, fields: &Fields, service: &Service) -> Option<Response> {
+    pub async fn whole(&self, fields: &FormFields, services: &Services) -> Option<Response> {
         let value = self.get(fields.get("whole")?)?.clone();
         let indent =
             move |value: Json| pretty(value.text(), MAX_INDENTED).unwrap_or_else(|| value.text().into());
-        Some(service.env.compute(value.text().len(), move || indent(value)).await.into_response())
+        Some(services.env.compute(value.text().len(), move || indent(value)).await.into_response())
     }
 
     pub fn show(&self, name: &str) -> Markup {

@@ -7,8 +7,8 @@ mod trace;
 
 use utoipa_axum::router::OpenApiRouter;
 
-use super::shared::Shared;
+use super::state::HttpState;
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     tasks::routes().merge(requests::routes()).merge(pull::routes())
 }

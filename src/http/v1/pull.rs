@@ -1,8 +1,8 @@
 //! `/v1/notifications`: for a client that pulls its notifications.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json as Answer;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::ToSchema;
@@ -10,15 +10,16 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::domain::notification;
-use crate::http::extract::{Body, Caller, Params, Reply};
+use crate::domain::record::PullAnswer;
+use crate::http::extract::{Body, Caller, JsonResult, Params};
 use crate::http::input::{self, MAX_WAIT, NoParams};
-use crate::http::shared::Shared;
-use crate::service::{self, ReceiptAction};
+use crate::http::state::HttpState;
+use crate::service::outbox::pull::{PullRequest, Pulls};
 use crate::view::{Items, PulledView, ReceiptView};
 
 const DEFAULT_MAX: usize = 10;
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     OpenApiRouter::new()
         .routes(routes!(receive_notifications))
         .routes(routes!(ack_notifications))
@@ -77,18 +78,15 @@ struct Extend {
     responses((status = 200, description = "What was leased, perhaps nothing", body = Items<PulledView>)),
 )]
 async fn receive_notifications(
-    State(service): State<Shared>,
+    State(pulls): State<Arc<Pulls>>,
     Caller(client): Caller,
     _: Params<NoParams>,
     body: Body<Receive>,
-) -> Reply<Items<PulledView>> {
+) -> JsonResult<Items<PulledView>> {
     let Receive { max, wait, lease } = body.value;
-    let wanted = service::Receive {
-        max: max.unwrap_or(DEFAULT_MAX),
-        wait: wait.unwrap_or_default().min(MAX_WAIT),
-        lease,
-    };
-    Ok(Answer(Items { items: service.receive(&client, wanted).await? }))
+    let wanted =
+        PullRequest { max: max.unwrap_or(DEFAULT_MAX), wait: wait.unwrap_or_default().min(MAX_WAIT), lease };
+    Ok(axum::Json(Items { items: pulls.pull(&client, wanted).await? }))
 }
 
 /// Say that notifications have been handled
@@ -97,14 +95,12 @@ async fn receive_notifications(
     responses((status = 200, description = "The outcome of each receipt", body = Items<ReceiptView>)),
 )]
 async fn ack_notifications(
-    State(service): State<Shared>,
+    State(pulls): State<Arc<Pulls>>,
     Caller(client): Caller,
     _: Params<NoParams>,
     body: Body<Acknowledge>,
-) -> Reply<Items<ReceiptView>> {
-    Ok(Answer(Items {
-        items: service.answer_receipts(&client, body.value.receipts, ReceiptAction::Ack).await?,
-    }))
+) -> JsonResult<Items<ReceiptView>> {
+    Ok(axum::Json(Items { items: pulls.answer(&client, body.value.receipts, PullAnswer::Ack, None).await? }))
 }
 
 /// Give notifications back
@@ -113,15 +109,15 @@ async fn ack_notifications(
     responses((status = 200, description = "The outcome of each receipt", body = Items<ReceiptView>)),
 )]
 async fn nack_notifications(
-    State(service): State<Shared>,
+    State(pulls): State<Arc<Pulls>>,
     Caller(client): Caller,
     _: Params<NoParams>,
     body: Body<Nack>,
-) -> Reply<Items<ReceiptView>> {
+) -> JsonResult<Items<ReceiptView>> {
     let Nack { receipts, delay, dead, reason } = body.value;
     let reason = reason.map(|reason| notification::excerpt(reason.as_bytes()));
-    let action = ReceiptAction::Nack(notification::Nack { delay, dead: dead.unwrap_or_default(), reason });
-    Ok(Answer(Items { items: service.answer_receipts(&client, receipts, action).await? }))
+    let answer = PullAnswer::Nack(notification::Nack { delay, dead: dead.unwrap_or_default(), reason });
+    Ok(axum::Json(Items { items: pulls.answer(&client, receipts, answer, None).await? }))
 }
 
 /// Keep notifications for longer
@@ -130,13 +126,11 @@ async fn nack_notifications(
     responses((status = 200, description = "The outcome of each receipt", body = Items<ReceiptView>)),
 )]
 async fn extend_leases(
-    State(service): State<Shared>,
+    State(pulls): State<Arc<Pulls>>,
     Caller(client): Caller,
     _: Params<NoParams>,
     body: Body<Extend>,
-) -> Reply<Items<ReceiptView>> {
+) -> JsonResult<Items<ReceiptView>> {
     let Extend { receipts, lease } = body.value;
-    Ok(Answer(Items {
-        items: service.answer_receipts(&client, receipts, ReceiptAction::Extend(lease)).await?,
-    }))
+    Ok(axum::Json(Items { items: pulls.answer(&client, receipts, PullAnswer::Extend, lease).await? }))
 }

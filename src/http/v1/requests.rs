@@ -1,6 +1,7 @@
 //! `/v1/requests`.
 
-use axum::Json as Answer;
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
@@ -11,16 +12,18 @@ use utoipa_axum::routes;
 use super::trace::CallerTrace;
 use crate::domain::task::Created;
 use crate::domain::{Deadline, RequestId, SourceName};
-use crate::http::extract::{Body, Caller, Ids, Params, Reply};
-use crate::http::input::{self, Id, Wait};
+use crate::env::Env;
+use crate::http::extract::{Body, Caller, Ids, JsonResult, Params};
+use crate::http::input::{self, Wait};
 use crate::http::problem::Problem;
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
 use crate::json::Json;
-use crate::service::{Submission, TaskOptions};
+use crate::service::calls::requests::{Requests, Submission};
+use crate::service::tasks::options::TaskOptions;
 use crate::telemetry::SpanName;
-use crate::view::RequestView;
+use crate::view::{Id, RequestView, id};
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     OpenApiRouter::new()
         .routes(routes!(submit_request, get_request, stop_request))
         .routes(routes!(retry_request))
@@ -43,11 +46,11 @@ struct RequestPath {
 struct NewRequest {
     /// What is sent to the provider.
     params: Option<Json>,
-    #[serde(default, deserialize_with = "input::id")]
+    #[serde(default, deserialize_with = "id")]
     #[schema(value_type = Option<Id>)]
     owner: Option<String>,
     /// Your own id, such as an order number. The task carries it.
-    #[serde(default, deserialize_with = "input::id")]
+    #[serde(default, deserialize_with = "id")]
     #[schema(value_type = Option<Id>)]
     reference: Option<String>,
     kind: Option<String>,
@@ -64,26 +67,27 @@ struct NewRequest {
     responses((status = 202, description = "Stored", body = RequestView), (status = 200, description = "Stored before", body = RequestView)),
 )]
 async fn submit_request(
-    State(service): State<Shared>,
+    State(env): State<Arc<Env>>,
+    State(requests): State<Arc<Requests>>,
     Caller(client): Caller,
     Ids(RequestPath { source, request_id }): Ids<RequestPath>,
     Params(wait): Params<Wait>,
     headers: HeaderMap,
     body: Body<NewRequest>,
-) -> Result<(StatusCode, Answer<RequestView>), Problem> {
+) -> Result<(StatusCode, axum::Json<RequestView>), Problem> {
     let NewRequest { params, owner, reference, kind, metadata, deadline } = body.value;
-    let trace = CallerTrace::begin(&service, SpanName::Submit, &headers);
+    let trace = CallerTrace::begin(&env, SpanName::Submit, &headers);
     let options =
         TaskOptions { owner, request_id: None, reference, kind, metadata, deadline, trace: trace.context() };
-    let submitted = service.submit(&client, &source, &request_id, Submission { params, options }).await;
+    let submitted = requests.submit(&client, &source, &request_id, Submission { params, options }).await;
     trace.end(&submitted, &[("source", Some(&source)), ("request_id", Some(&request_id))]);
     // The body has been stored, so a long wait must not keep its memory from other callers.
     drop(body.ticket);
     let (created, mut request) = submitted?;
     if !wait.duration().is_zero() {
-        request = service.request(&client, &source, &request_id, wait.duration()).await?;
+        request = requests.get(&client, &source, &request_id, wait.duration()).await?;
     }
-    Ok((if created == Created::Now { StatusCode::ACCEPTED } else { StatusCode::OK }, Answer(request)))
+    Ok((if created == Created::Now { StatusCode::ACCEPTED } else { StatusCode::OK }, axum::Json(request)))
 }
 
 /// Read a request, or wait for it to leave `submitting`
@@ -92,12 +96,12 @@ async fn submit_request(
     responses((status = 200, description = "The request", body = RequestView)),
 )]
 async fn get_request(
-    State(service): State<Shared>,
+    State(requests): State<Arc<Requests>>,
     Caller(client): Caller,
     Ids(path): Ids<RequestPath>,
     Params(wait): Params<Wait>,
-) -> Reply<RequestView> {
-    Ok(Answer(service.request(&client, &path.source, &path.request_id, wait.duration()).await?))
+) -> JsonResult<RequestView> {
+    Ok(axum::Json(requests.get(&client, &path.source, &path.request_id, wait.duration()).await?))
 }
 
 /// End a request's attempts early
@@ -106,11 +110,11 @@ async fn get_request(
     responses((status = 204, description = "No further attempt is made")),
 )]
 async fn stop_request(
-    State(service): State<Shared>,
+    State(requests): State<Arc<Requests>>,
     Caller(client): Caller,
     Ids(path): Ids<RequestPath>,
 ) -> Result<StatusCode, Problem> {
-    service.stop_request(&client, &path.source, &path.request_id).await?;
+    requests.stop(&client, &path.source, &path.request_id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -120,14 +124,14 @@ async fn stop_request(
     responses((status = 202, description = "A round is under way", body = RequestView)),
 )]
 async fn retry_request(
-    State(service): State<Shared>,
+    State(requests): State<Arc<Requests>>,
     Caller(client): Caller,
     Ids(RequestPath { source, request_id }): Ids<RequestPath>,
     Params(wait): Params<Wait>,
-) -> Result<(StatusCode, Answer<RequestView>), Problem> {
-    let mut request = service.retry_request(&client, &source, &request_id).await?;
+) -> Result<(StatusCode, axum::Json<RequestView>), Problem> {
+    let mut request = requests.retry(&client, &source, &request_id).await?;
     if !wait.duration().is_zero() {
-        request = service.request(&client, &source, &request_id, wait.duration()).await?;
+        request = requests.get(&client, &source, &request_id, wait.duration()).await?;
     }
-    Ok((StatusCode::ACCEPTED, Answer(request)))
+    Ok((StatusCode::ACCEPTED, axum::Json(request)))
 }

@@ -1,6 +1,7 @@
 //! `/v1/tasks`.
 
-use axum::Json as Answer;
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
@@ -11,45 +12,38 @@ use utoipa_axum::routes;
 
 use super::trace::CallerTrace;
 use crate::domain::task::Created;
-use crate::domain::{self, Deadline, Named};
-use crate::http::extract::{Body, Caller, Ids, Params, Reply};
-use crate::http::input::{self, Id, TaskPath, Wait, list_query};
+use crate::domain::{Deadline, Named};
+use crate::env::Env;
+use crate::http::extract::{Body, Caller, Ids, JsonResult, ListQuery, Params};
+use crate::http::input::{self, TaskPath, Wait};
 use crate::http::problem::Problem;
-use crate::http::shared::Shared;
+use crate::http::state::HttpState;
 use crate::json::Json;
-use crate::service::{TaskFilter, TaskOptions};
+use crate::service::filters::{OwnTaskFilter, Paging};
+use crate::service::journal::search::Search;
+use crate::service::tasks::options::TaskOptions;
+use crate::service::tasks::tracking::Tasks;
 use crate::telemetry::SpanName;
-use crate::view::{Ack, Page, TaskView};
+use crate::view::{Ack, Id, Page, TaskView, id};
 
-pub fn routes() -> OpenApiRouter<Shared> {
+pub fn routes() -> OpenApiRouter<HttpState> {
     OpenApiRouter::new()
         .routes(routes!(list_own_tasks))
         .routes(routes!(register_task, get_task, untrack_task))
         .routes(routes!(observe_task))
 }
 
-list_query! {
-    #[serde(deny_unknown_fields)]
-    pub struct OwnTaskQuery {
-        reference: Option<String>,
-        request_id: Option<String>,
-        #[param(inline)]
-        state: Option<domain::State>,
-        source: Option<String>,
-    }
-}
-
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Registration {
-    #[serde(default, deserialize_with = "input::id")]
+    #[serde(default, deserialize_with = "id")]
     #[schema(value_type = Option<Id>)]
     owner: Option<String>,
-    #[serde(default, deserialize_with = "input::id")]
+    #[serde(default, deserialize_with = "id")]
     #[schema(value_type = Option<Id>)]
     request_id: Option<String>,
     /// Your own id, such as an order number. It need not be unique.
-    #[serde(default, deserialize_with = "input::id")]
+    #[serde(default, deserialize_with = "id")]
     #[schema(value_type = Option<Id>)]
     reference: Option<String>,
     kind: Option<String>,
@@ -71,25 +65,15 @@ struct Observation {
 
 /// List your own tasks
 #[utoipa::path(
-    get, path = "/v1/tasks", tag = "tasks", params(OwnTaskQuery),
+    get, path = "/v1/tasks", tag = "tasks", params(OwnTaskFilter, Paging),
     responses((status = 200, description = "One page", body = Page<TaskView>)),
 )]
 async fn list_own_tasks(
-    State(service): State<Shared>,
+    State(search): State<Arc<Search>>,
     Caller(client): Caller,
-    Params(query): Params<OwnTaskQuery>,
-) -> Reply<Page<TaskView>> {
-    let paging = query.paging();
-    let OwnTaskQuery { reference, request_id, state, source, .. } = query;
-    Ok(Answer(
-        service
-            .own_tasks(
-                &client,
-                TaskFilter { reference, request_id, state, source, ..TaskFilter::default() },
-                paging,
-            )
-            .await?,
-    ))
+    ListQuery(filter, paging): ListQuery<OwnTaskFilter>,
+) -> JsonResult<Page<TaskView>> {
+    Ok(axum::Json(search.own_tasks(&client, filter, paging).await?))
 }
 
 /// Register a task
@@ -98,14 +82,15 @@ async fn list_own_tasks(
     responses((status = 201, description = "Registered", body = TaskView), (status = 200, description = "Registered before", body = TaskView)),
 )]
 async fn register_task(
-    State(service): State<Shared>,
+    State(env): State<Arc<Env>>,
+    State(tasks): State<Arc<Tasks>>,
     Caller(client): Caller,
     Ids(path): Ids<TaskPath>,
     headers: HeaderMap,
     body: Body<Registration>,
-) -> Result<(StatusCode, Answer<TaskView>), Problem> {
+) -> Result<(StatusCode, axum::Json<TaskView>), Problem> {
     let Registration { owner, request_id, reference, kind, metadata, deadline } = body.value;
-    let trace = CallerTrace::begin(&service, SpanName::Register, &headers);
+    let trace = CallerTrace::begin(&env, SpanName::Register, &headers);
     let options = TaskOptions {
         owner,
         request_id: request_id.map(Into::into),
@@ -115,7 +100,7 @@ async fn register_task(
         deadline,
         trace: trace.context(),
     };
-    let registered = service.register(&client, &path.source, &path.task_id, options).await;
+    let registered = tasks.register(&client, &path.source, &path.task_id, options).await;
     trace.end(&registered, &[("source", Some(&path.source)), ("task_id", Some(&path.task_id))]);
     let (created, task) = registered?;
     let new = created == Created::Now;
@@ -127,7 +112,7 @@ async fn register_task(
         new,
         "registration"
     );
-    Ok((if new { StatusCode::CREATED } else { StatusCode::OK }, Answer(task)))
+    Ok((if new { StatusCode::CREATED } else { StatusCode::OK }, axum::Json(task)))
 }
 
 /// Read a task, or wait for it to settle
@@ -136,12 +121,12 @@ async fn register_task(
     responses((status = 200, description = "The task", body = TaskView)),
 )]
 async fn get_task(
-    State(service): State<Shared>,
+    State(tasks): State<Arc<Tasks>>,
     Caller(client): Caller,
     Ids(path): Ids<TaskPath>,
     Params(wait): Params<Wait>,
-) -> Reply<TaskView> {
-    Ok(Answer(service.task(Some(&client), &path.source, &path.task_id, wait.duration()).await?))
+) -> JsonResult<TaskView> {
+    Ok(axum::Json(tasks.get(Some(&client), &path.source, &path.task_id, wait.duration()).await?))
 }
 
 /// Stop tracking an open task
@@ -150,11 +135,11 @@ async fn get_task(
     responses((status = 204, description = "No more queries, and no deadline")),
 )]
 async fn untrack_task(
-    State(service): State<Shared>,
+    State(tasks): State<Arc<Tasks>>,
     Caller(client): Caller,
     Ids(path): Ids<TaskPath>,
 ) -> Result<StatusCode, Problem> {
-    service.untrack(&client, &path.source, &path.task_id).await?;
+    tasks.untrack(&client, &path.source, &path.task_id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -164,19 +149,19 @@ async fn untrack_task(
     responses((status = 200, description = "What the rules made of it", body = Ack)),
 )]
 async fn observe_task(
-    State(service): State<Shared>,
+    State(tasks): State<Arc<Tasks>>,
     Caller(client): Caller,
     Ids(path): Ids<TaskPath>,
     body: Body<Observation>,
-) -> Reply<Ack> {
+) -> JsonResult<Ack> {
     let Observation { status, result, error } = body.value;
-    let ack = service.report(&client, &path.source, &path.task_id, status, result, error).await?;
+    let ack = tasks.report(&client, &path.source, &path.task_id, status, result, error).await?;
     info!(
         source = &*path.source,
-        task_id = ack.task_id,
+        task_id = ack.task_id.as_deref(),
         outcome = ack.outcome.name(),
         conflict_id = ack.conflict_id,
         "observation"
     );
-    Ok(Answer(ack))
+    Ok(axum::Json(ack))
 }

@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 
 use crate::domain::TraceContext;
 use crate::domain::task::Created;
-use crate::service::Service;
+use crate::env::Env;
 use crate::telemetry::{Attributes, Span, SpanName};
 
 pub struct CallerTrace {
@@ -13,11 +13,11 @@ pub struct CallerTrace {
 }
 
 impl CallerTrace {
-    pub fn begin(service: &Service, name: SpanName, headers: &HeaderMap) -> Self {
+    pub fn begin(env: &Env, name: SpanName, headers: &HeaderMap) -> Self {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let parent =
             text("traceparent").and_then(|traceparent| TraceContext::parse(traceparent, text("tracestate")));
-        Self { parent, span: service.env.begin_span(name) }
+        Self { parent, span: env.begin_span(name) }
     }
 
     /// What is stored with the task.

@@ -13,7 +13,7 @@ use crate::domain::Time;
 use crate::json::{Document, Item, Json, Pointer, Value};
 use crate::provider::body::BodyDecoder;
 use crate::provider::error::ReceiveError;
-use crate::provider::request::{Answer, RawRequest};
+use crate::provider::request::{IngressResponse, RawRequest};
 
 /// Further signatures of one request are not tried with public keys, since each try hashes the body.
 const MAX_PUBLIC_KEY_SIGNATURES: usize = 4;
@@ -43,7 +43,7 @@ pub struct Verified<'a> {
     /// The event, where the scheme has decrypted it.
     pub plaintext: Option<Vec<u8>>,
     /// The answer, where the scheme prescribes one.
-    pub answer: Option<Answer>,
+    pub answer: Option<IngressResponse>,
     /// The address that has to be called to confirm a subscription.
     pub subscribe_url: Option<Uri>,
 }

@@ -7,7 +7,7 @@ use super::scheme::{Location, Scheme};
 use super::secret::{Algorithm, Encoding, SigningKey, is_among};
 use crate::provider::cipher::{BLOCK_BYTES, LARGEST_PADDING, decrypt_cbc, encrypt_cbc};
 use crate::provider::error::ReceiveError;
-use crate::provider::request::Answer;
+use crate::provider::request::IngressResponse;
 
 pub const NONCE: &str = "nonce";
 
@@ -48,7 +48,7 @@ pub(super) fn verify<'a>(scheme: &Scheme, check: &Check<'a>) -> Result<Verified<
     Ok(Verified {
         secret: Some(token),
         plaintext: Some(plaintext),
-        answer: answer.as_ref().map(Answer::json),
+        answer: answer.as_ref().map(IngressResponse::json),
         ..Verified::default()
     })
 }

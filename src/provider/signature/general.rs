@@ -12,7 +12,7 @@ use crate::provider::error::ReceiveError;
 
 /// What a template is filled with, besides the request.
 #[derive(Clone, Copy, Default)]
-pub struct Filling<'a> {
+pub struct TemplateValues<'a> {
     pub id: &'a str,
     pub timestamp: &'a str,
     pub url: &'a str,
@@ -64,11 +64,16 @@ fn verify_one<'a>(scheme: &Scheme, check: &Check<'a>, fields: Option<&Item>) -> 
 
     let id = id.as_ref().map(|id| id.first());
     let urls = if scheme.signed.has(&Piece::Url) { check.urls() } else { vec![String::new()] };
-    let fillings =
-        urls.iter().map(|url| Filling { id: id.unwrap_or_default(), timestamp, url, secret: &[], fields });
+    let candidates = urls.iter().map(|url| TemplateValues {
+        id: id.unwrap_or_default(),
+        timestamp,
+        url,
+        secret: &[],
+        fields,
+    });
     let mut matched = Err(ReceiveError::Wrong);
-    for filling in fillings {
-        matched = match_key(scheme, check, filling, &offered);
+    for values in candidates {
+        matched = match_key(scheme, check, values, &offered);
         if !matches!(matched, Err(ReceiveError::Wrong)) {
             break;
         }
@@ -85,12 +90,12 @@ fn verify_one<'a>(scheme: &Scheme, check: &Check<'a>, fields: Option<&Item>) -> 
 fn match_key<'a>(
     scheme: &Scheme,
     check: &Check<'a>,
-    filling: Filling,
+    values: TemplateValues,
     offered: &[Vec<u8>],
 ) -> Result<Option<&'a SigningKey>> {
     if !scheme.kind.key_types().is_empty() {
         let is_signed =
-            check.is_signed(scheme, filling.fields, &message(scheme, check, filling)?.concat(), offered)?;
+            check.is_signed(scheme, values.fields, &message(scheme, check, values)?.concat(), offered)?;
         return if is_signed { Ok(None) } else { Err(ReceiveError::Wrong) };
     }
     // A signature's length tells which of the listed algorithms it can be.
@@ -100,7 +105,7 @@ fn match_key<'a>(
         .filter(|algorithm| offered.iter().any(|one| one.len() == algorithm.output_bytes()));
     for algorithm in algorithms {
         for secret in &check.credentials.secrets {
-            if is_among(&sign_with_secret(scheme, check, filling, secret, *algorithm)?, offered) {
+            if is_among(&sign_with_secret(scheme, check, values, secret, *algorithm)?, offered) {
                 return Ok(Some(secret));
             }
         }
@@ -111,11 +116,11 @@ fn match_key<'a>(
 pub fn sign_with_secret(
     scheme: &Scheme,
     check: &Check,
-    filling: Filling,
+    values: TemplateValues,
     secret: &SigningKey,
     algorithm: Algorithm,
 ) -> Result<Vec<u8>> {
-    let message = message(scheme, check, Filling { secret: secret.expose(), ..filling })?;
+    let message = message(scheme, check, TemplateValues { secret: secret.expose(), ..values })?;
     Ok(if scheme.kind == SchemeKind::Digest {
         algorithm.digest(&message)
     } else {
@@ -127,7 +132,7 @@ pub fn sign_with_secret(
 pub fn message<'a>(
     scheme: &'a Scheme,
     check: &Check<'a>,
-    filling: Filling<'a>,
+    values: TemplateValues<'a>,
 ) -> Result<Vec<Cow<'a, [u8]>>> {
     let body: &[u8] = check.content;
     let owned = |text: String| Cow::Owned(text.into_bytes());
@@ -135,10 +140,10 @@ pub fn message<'a>(
     let bytes = |piece: &'a Piece| {
         Ok(match piece {
             Piece::Text(text) => text.as_bytes().into(),
-            Piece::Id => filling.id.as_bytes().into(),
-            Piece::Timestamp => filling.timestamp.as_bytes().into(),
-            Piece::Url => filling.url.as_bytes().into(),
-            Piece::Secret => filling.secret.into(),
+            Piece::Id => values.id.as_bytes().into(),
+            Piece::Timestamp => values.timestamp.as_bytes().into(),
+            Piece::Url => values.url.as_bytes().into(),
+            Piece::Secret => values.secret.into(),
             Piece::Account => check.credentials.account.as_deref().unwrap_or_default().as_bytes().into(),
             Piece::Body => body.into(),
             Piece::InflatedBody => {
@@ -149,7 +154,7 @@ pub fn message<'a>(
             Piece::BodyBase64 => owned(Encoding::Base64.encode(body)),
             Piece::Header(name) => found(Location::Header(name.clone()))?,
             Piece::Query(name) => found(Location::Query(name.clone()))?,
-            Piece::Field(path) => match filling.fields.and_then(|item| path.find(item)) {
+            Piece::Field(path) => match values.fields.and_then(|item| path.find(item)) {
                 Some(value) if value.is_object() || value.is_array() => return Err(ReceiveError::Wrong),
                 Some(value) => value.string().unwrap_or(value.text().as_bytes().into()),
                 None => Cow::default(),

@@ -3,9 +3,11 @@
 use base64::Engine;
 use base64::alphabet::{STANDARD, URL_SAFE};
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use md5::{Digest, Md5};
-use ring::{digest, hmac};
+use hmac::{EagerHash, Hmac, KeyInit, Mac};
+use md5::Md5;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
+use sha1::Sha1;
+use sha2::{Digest, Sha256, Sha384, Sha512};
 use subtle::ConstantTimeEq;
 
 use crate::domain::{named, sha256};
@@ -92,40 +94,43 @@ impl SigningKey {
     }
 
     pub fn mac(&self, algorithm: Algorithm, message: &[impl AsRef<[u8]>]) -> Vec<u8> {
-        let algorithm = match algorithm {
-            Algorithm::Sha1 => hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
+        match algorithm {
+            Algorithm::Sha1 => hmac::<Sha1>(self.expose(), message),
             // The config allows `md5` only for plain digests.
-            Algorithm::Sha256 | Algorithm::Md5 => hmac::HMAC_SHA256,
-            Algorithm::Sha384 => hmac::HMAC_SHA384,
-            Algorithm::Sha512 => hmac::HMAC_SHA512,
-        };
-        let mut context = hmac::Context::with_key(&hmac::Key::new(algorithm, self.expose()));
-        message.iter().for_each(|part| context.update(part.as_ref()));
-        context.sign().as_ref().to_vec()
+            Algorithm::Sha256 | Algorithm::Md5 => hmac::<Sha256>(self.expose(), message),
+            Algorithm::Sha384 => hmac::<Sha384>(self.expose(), message),
+            Algorithm::Sha512 => hmac::<Sha512>(self.expose(), message),
+        }
     }
+}
+
+fn hmac<Hash: EagerHash>(key: &[u8], message: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let mac = Hmac::<Hash>::new_from_slice(key).expect("HMAC takes a key of any length");
+    message.iter().fold(mac, Mac::chain_update).finalize().into_bytes().to_vec()
+}
+
+fn digest<Hash: Digest>(message: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    message.iter().fold(Hash::new(), Hash::chain_update).finalize().to_vec()
 }
 
 impl Algorithm {
     pub fn digest(self, message: &[impl AsRef<[u8]>]) -> Vec<u8> {
-        let Some(algorithm) = self.of_ring() else {
-            return message.iter().fold(Md5::new(), Md5::chain_update).finalize().to_vec();
-        };
-        let mut context = digest::Context::new(algorithm);
-        message.iter().for_each(|part| context.update(part.as_ref()));
-        context.finish().as_ref().to_vec()
+        match self {
+            Self::Sha1 => digest::<Sha1>(message),
+            Self::Sha256 => digest::<Sha256>(message),
+            Self::Sha384 => digest::<Sha384>(message),
+            Self::Sha512 => digest::<Sha512>(message),
+            Self::Md5 => digest::<Md5>(message),
+        }
     }
 
     pub fn output_bytes(self) -> usize {
-        self.of_ring().map_or(Md5::output_size(), digest::Algorithm::output_len)
-    }
-
-    fn of_ring(self) -> Option<&'static digest::Algorithm> {
         match self {
-            Self::Sha1 => Some(&digest::SHA1_FOR_LEGACY_USE_ONLY),
-            Self::Sha256 => Some(&digest::SHA256),
-            Self::Sha384 => Some(&digest::SHA384),
-            Self::Sha512 => Some(&digest::SHA512),
-            Self::Md5 => None,
+            Self::Sha1 => Sha1::output_size(),
+            Self::Sha256 => Sha256::output_size(),
+            Self::Sha384 => Sha384::output_size(),
+            Self::Sha512 => Sha512::output_size(),
+            Self::Md5 => Md5::output_size(),
         }
     }
 }

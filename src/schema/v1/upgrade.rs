@@ -1,7 +1,5 @@
 //! Turns a record of format 1 into the domain's record, with a blob for each of its values.
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
@@ -12,6 +10,7 @@ use crate::domain::message::Content;
 use crate::domain::notification::{DeliveryState, FailedAttempt, FailureCause};
 use crate::domain::registration::Registration;
 use crate::domain::request::{Claim, RequestFingerprint, Round};
+use crate::domain::shared::{SharedState, StateRecord};
 use crate::domain::snapshot::{RenderedMessage, RequestError};
 use crate::domain::task::{
     DeadlineState, History, HistoryEntry, Parked, ParkedBody, PollState, RegistrationStatus, ResultState,
@@ -19,7 +18,7 @@ use crate::domain::task::{
 };
 use crate::domain::*;
 use crate::json::Pointer;
-use crate::schema::blob::PackedBlob;
+use crate::schema::blob::{Blobs, PackedBlob};
 use crate::schema::unreadable::Defect;
 use crate::store::Key;
 
@@ -27,31 +26,36 @@ type Result<T> = std::result::Result<T, Defect>;
 
 pub struct Upgraded {
     pub record: Record,
-    pub blobs: BTreeMap<BlobId, PackedBlob>,
+    pub blobs: Blobs,
 }
 
 struct Converter<'a> {
     key: Key,
     values: &'a Values,
-    blobs: BTreeMap<BlobId, PackedBlob>,
+    blobs: Blobs,
 }
 
 impl record::Record {
     /// A notification that borrows its result has to be repaid first.
     pub fn upgrade(self, key: Key, values: &Values) -> Result<Upgraded> {
-        let mut converter = Converter { key, values, blobs: BTreeMap::new() };
-        let bare = |subject| Record { subject: Some(subject), ..Record::default() };
+        let mut converter = Converter { key, values, blobs: Blobs::default() };
+
         let record = match self {
             Self::Task(task) => converter.task(*task)?,
             Self::Request(request) => converter.request(*request)?,
             Self::Unreadable(unreadable) => converter.unreadable(*unreadable)?,
             Self::Notification(notification) => converter.notification(*notification)?,
-            Self::Dedup { expires_at } => bare(Subject::Dedup { expires_at: time(expires_at) }),
-            Self::RateLimit { free_at_micros } => {
-                bare(Subject::RateLimit(RateLimitState { free_at_micros, ..RateLimitState::default() }))
-            }
+            Self::Dedup { expires_at } => Record::dedup(time(expires_at)),
+            Self::RateLimit { .. } => return Err(Defect::Damaged),
         };
         Ok(Upgraded { record, blobs: converter.blobs })
+    }
+
+    /// A source's rate was the only state that instances of format 1 shared.
+    pub fn upgrade_state(&self) -> Result<StateRecord> {
+        let Self::RateLimit { free_at_micros } = *self else { return Err(Defect::Damaged) };
+        let state = SharedState::RateLimit(RateLimitState { free_at_micros, ..RateLimitState::default() });
+        Ok(StateRecord { source: SourceName::default(), state })
     }
 }
 
@@ -99,10 +103,12 @@ impl Converter<'_> {
             None if task.deadline.is_active() => PollState::Unconfigured(created_at),
             None => PollState::Idle,
         };
-        Ok(Record {
-            subject: Some(Subject::Task(task.into())),
-            ..Record::new(old.source.into(), Some(old.id.into()))
-        })
+        Ok(Record::restore(
+            old.source.into(),
+            Some(old.id.into()),
+            Some(Subject::Task(task.into())),
+            Journal::default(),
+        ))
     }
 
     fn settlement(&mut self, old: v1::Settlement) -> Result<Settlement> {
@@ -171,7 +177,12 @@ impl Converter<'_> {
             key: None,
             callback_secret: None,
         };
-        Ok(Record { subject: Some(Subject::Request(request.into())), ..Record::new(old.source.into(), None) })
+        Ok(Record::restore(
+            old.source.into(),
+            None,
+            Some(Subject::Request(request.into())),
+            Journal::default(),
+        ))
     }
 
     fn request_error(&mut self, old: &v1::Payload) -> Result<RequestError> {
@@ -228,14 +239,9 @@ impl Converter<'_> {
         let unreadable =
             Unreadable { conflicts: self.conflicts(old.conflicts)?, expires_at: time(old.expires_at) };
         let conflict = unreadable.conflicts.all.first().ok_or(Defect::Damaged)?;
-        let mut record = Record::new(old.source.into(), task_id);
-        record.journal.callbacks.push(callback.journal_entry(
-            conflict.id,
-            conflict.opened_at,
-            unreadable.expires_at,
-        ));
-        record.subject = Some(Subject::Unreadable(unreadable));
-        Ok(record)
+        let callbacks = vec![callback.journal_entry(conflict.id, conflict.opened_at, unreadable.expires_at)];
+        let journal = Journal { callbacks, ..Journal::default() };
+        Ok(Record::restore(old.source.into(), task_id, Some(Subject::Unreadable(unreadable)), journal))
     }
 
     fn notification(&mut self, old: v1::Notification) -> Result<Record> {
@@ -256,8 +262,7 @@ impl Converter<'_> {
             subject: old.subject,
             body: Some(self.add_blob(body.text().into())),
         });
-        let mut record = Record::new(old.source.into(), task_id.map(TaskId::from));
-        record.journal.messages.push(Message {
+        let message = Message {
             trace: None,
             key: id.0,
             topic: old.topic.into(),
@@ -266,8 +271,9 @@ impl Converter<'_> {
             erased: false,
             retention: None,
             notifications: vec![notification],
-        });
-        Ok(record)
+        };
+        let journal = Journal { messages: vec![message], ..Journal::default() };
+        Ok(Record::restore(old.source.into(), task_id.map(TaskId::from), None, journal))
     }
 
     fn conflicts(&mut self, old: v1::Conflicts) -> Result<Conflicts> {
@@ -316,7 +322,7 @@ impl Converter<'_> {
 
     fn add_blob(&mut self, bytes: Vec<u8>) -> Payload {
         let blob = Blob::new(bytes);
-        self.blobs.entry(blob.id()).or_insert_with(|| PackedBlob::pack(&blob));
+        self.blobs.insert(blob.id(), PackedBlob::pack(&blob));
         blob.whole()
     }
 }

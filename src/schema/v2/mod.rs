@@ -1,20 +1,20 @@
 //! Format 2: every field has a number, so a later release can add one without a migration.
 //!
-//! [`layout`] gives the numbers, and [`codec`] turns them into code.
+//! [`layout`] gives the numbers, and [`codec`] turns them into code. A stored value has its record in field 1, and
+//! in field 2 each blob that the record refers to.
 
 mod codec;
 mod layout;
+mod values;
 
-use bilrost::buf::ReverseBuffer;
-use bilrost::{Message, OwnedMessage};
-use bytes::{BufMut, Bytes};
+use bilrost::encoding::WireType;
+use bytes::Bytes;
 
-use self::codec::{Decode, Decoder, Encode, Encoder};
-use self::layout::StoredRecord;
+use self::codec::{BlobIds, Decoder, Encoder, FieldReader, FieldWriter, Result, WireField, WireValue};
 use super::blob::{BlobTable, Location, PackedBlob};
 use super::checksum::{frame, unframe};
-use super::unreadable::Defect;
-use crate::domain::{BlobId, Fingerprint, Record};
+use crate::domain::shared::StateRecord;
+use crate::domain::{BlobId, Record};
 use crate::store::Key;
 
 /// A larger blob would make each read of its record pay for it.
@@ -22,26 +22,8 @@ const MAX_INLINE_BLOB: usize = 4 << 10;
 const MAX_INLINE_TOTAL: usize = 8 << 10;
 /// A blob this small costs less inline than a key of its own would.
 const ALWAYS_INLINE: usize = 96;
-/// Without its blobs, a task with one callback and one notification is smaller than this.
-const USUAL_RECORD_BYTES: usize = 768;
-
-#[derive(Message)]
-struct Value {
-    #[bilrost(1)]
-    record: StoredRecord,
-    /// Payloads refer to these by their position.
-    #[bilrost(2)]
-    blobs: Vec<StoredBlob>,
-}
-
-#[derive(Message)]
-struct StoredBlob {
-    #[bilrost(tag(1), encoding(fixed))]
-    id: [u8; 8],
-    /// This is absent for a blob that has a key of its own.
-    #[bilrost(2)]
-    inline: Option<PackedBlob>,
-}
+/// A task with one callback of 1 kB and one notification is smaller than this.
+const USUAL_RECORD_BYTES: usize = 2 << 10;
 
 /// Encodes a record, and gives the table of exactly the blobs that it refers to.
 ///
@@ -51,53 +33,116 @@ pub fn encode<'a>(
     record: &Record,
     stored: &BlobTable,
     new: impl Fn(BlobId) -> Option<&'a PackedBlob>,
-) -> Result<(Bytes, BlobTable), Vec<BlobId>> {
-    let mut encoder = Encoder::default();
-    let record = record.encode(&mut encoder);
-    let mut table: BlobTable =
-        encoder.blobs.iter().filter_map(|id| Some((*id, stored.get(id)?.clone()))).collect();
-    let mut inline_bytes: usize = table.values().filter_map(inline_of).map(PackedBlob::stored_size).sum();
-    let mut missing = Vec::new();
-    for id in encoder.blobs.iter().filter(|id| !stored.contains_key(id)) {
-        let Some(blob) = new(*id) else {
-            missing.push(*id);
-            continue;
-        };
+) -> std::result::Result<(Bytes, BlobTable), Vec<BlobId>> {
+    let mut table = Ok(BlobTable::default());
+    let value = write_fields(key, USUAL_RECORD_BYTES, |fields| {
+        record.write_field(1, fields);
+        table = place_blobs(&fields.encoder.blobs, stored, new);
+        for (id, location) in table.iter().flat_map(BlobTable::iter) {
+            fields.put(2, &TableEntry { id, inline: location.inline().cloned() });
+        }
+    });
+    Ok((value, table?))
+}
+
+pub fn decode(key: Key, value: &Bytes) -> Result<(Record, BlobTable)> {
+    read_fields(key, value, |fields| {
+        // The record refers to its blobs by their position, so the table behind it is read first.
+        let has_record = fields.enter(1, WireType::LengthDelimited);
+        let record = fields.decoder;
+        if has_record {
+            fields.decoder.bytes()?;
+        }
+        let (mut ids, mut table) = (BlobIds::new(), BlobTable::default());
+        while let Some(TableEntry { id, inline }) = fields.optional(2)? {
+            ids.push(id);
+            table.insert(id, inline.map_or(Location::External(None), Location::Inline));
+        }
+        let record = has_record.then(|| Record::read(&mut Decoder { blobs: &ids, ..record })).transpose()?;
+        Ok((record.unwrap_or_default(), table))
+    })
+}
+
+pub fn encode_state(key: Key, record: &StateRecord) -> Bytes {
+    write_fields(key, USUAL_RECORD_BYTES, |fields| record.write_field(1, fields))
+}
+
+pub fn decode_state(key: Key, value: &Bytes) -> Result<StateRecord> {
+    read_fields(key, value, |fields| StateRecord::read_field(1, fields))
+}
+
+/// The value of a blob that has a key of its own.
+pub fn encode_blob(key: Key, blob: &PackedBlob) -> Bytes {
+    write_fields(key, blob.stored_size() + 16, |fields| write_blob(blob, fields))
+}
+
+pub fn decode_blob(key: Key, value: &Bytes) -> Result<PackedBlob> {
+    read_fields(key, value, read_blob)
+}
+
+/// Decides which of the blobs lie inside their record.
+fn place_blobs<'a>(
+    ids: &[BlobId],
+    stored: &BlobTable,
+    new: impl Fn(BlobId) -> Option<&'a PackedBlob>,
+) -> std::result::Result<BlobTable, Vec<BlobId>> {
+    let already_inline = ids.iter().filter_map(|id| stored.get(*id)?.inline());
+    let mut inline_bytes: usize = already_inline.map(PackedBlob::stored_size).sum();
+    let mut place = |blob: &PackedBlob| {
         let size = blob.stored_size();
         if size <= ALWAYS_INLINE || (size <= MAX_INLINE_BLOB && inline_bytes + size <= MAX_INLINE_TOTAL) {
             inline_bytes += size;
-            table.insert(*id, Location::Inline(blob.clone()));
+            Location::Inline(blob.clone())
         } else {
-            table.insert(*id, Location::Beside(Some(blob.clone())));
+            Location::External(Some(blob.clone()))
+        }
+    };
+    let (mut table, mut missing) = (BlobTable::default(), Vec::new());
+    for &id in ids {
+        match stored.get(id).cloned().or_else(|| new(id).map(&mut place)) {
+            Some(location) => table.insert(id, location),
+            None => missing.push(id),
         }
     }
-    if !missing.is_empty() {
-        return Err(missing);
-    }
-    let blobs = encoder
-        .blobs
-        .iter()
-        .map(|id| StoredBlob { id: id.0.0, inline: table.get(id).and_then(inline_of).cloned() });
-    let mut value = ReverseBuffer::with_capacity(inline_bytes + USUAL_RECORD_BYTES);
-    Value { record, blobs: blobs.collect() }.prepend(&mut value);
-    Ok((frame(key, value.len(), |out| out.put(value)), table))
+    if missing.is_empty() { Ok(table) } else { Err(missing) }
 }
 
-pub fn decode(key: Key, bytes: &Bytes) -> Result<(Record, BlobTable), Defect> {
-    let content = unframe(key, bytes)?;
-    // The checksum is right, so what cannot be read was written that way on purpose.
-    let value = Value::decode(content.clone()).map_err(|_| Defect::Newer)?;
-    // The decoder skips fields that it does not know, which shows in the length.
-    if value.encoded_len() != content.len() {
-        return Err(Defect::Newer);
-    }
-    let decoder = Decoder { blobs: value.blobs.iter().map(|blob| BlobId(Fingerprint(blob.id))).collect() };
-    let record = Record::decode(value.record, &decoder)?;
-    let locations =
-        value.blobs.into_iter().map(|blob| blob.inline.map_or(Location::Beside(None), Location::Inline));
-    Ok((record, decoder.blobs.into_iter().zip(locations).collect()))
+struct TableEntry {
+    id: BlobId,
+    /// This is `None` for a blob that has a key of its own.
+    inline: Option<PackedBlob>,
 }
 
-fn inline_of(location: &Location) -> Option<&PackedBlob> {
-    if let Location::Inline(blob) = location { Some(blob) } else { None }
+codec::message!(TableEntry { 1 id: BlobId, 2 inline: Option<PackedBlob>, });
+
+impl WireValue for PackedBlob {
+    fn write(&self, encoder: &mut Encoder) {
+        encoder.out.reserve(self.stored_size() + 16);
+        encoder.message(|fields| write_blob(self, fields));
+    }
+
+    fn read(decoder: &mut Decoder) -> Result<Self> {
+        decoder.message(read_blob)
+    }
+}
+
+fn write_blob(blob: &PackedBlob, fields: &mut FieldWriter) {
+    blob.stored.write_field(1, fields);
+    blob.original_size.write_field(2, fields);
+}
+
+fn read_blob(fields: &mut FieldReader) -> Result<PackedBlob> {
+    Ok(PackedBlob {
+        stored: Bytes::read_field(1, fields)?,
+        original_size: fields.optional(2)?,
+        original: None,
+    })
+}
+
+fn write_fields(key: Key, size: usize, write: impl FnOnce(&mut FieldWriter)) -> Bytes {
+    frame(key, size, |out| write(&mut Encoder { out, blobs: BlobIds::new() }.fields()))
+}
+
+fn read_fields<T>(key: Key, value: &Bytes, read: impl FnOnce(&mut FieldReader) -> Result<T>) -> Result<T> {
+    Decoder { whole: value, rest: unframe(key, value)?, blobs: &[] }.fields(read)
 }

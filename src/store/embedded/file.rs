@@ -4,9 +4,9 @@
 //! given up when a write fails. Until there is room for it again, the store counts as full.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, RwLock};
 use redb::{Database, TableDefinition};
 
 const RESERVE: TableDefinition<u32, &[u8]> = TableDefinition::new("reserve");
@@ -28,15 +28,21 @@ impl DatabaseFile {
     }
 
     pub fn is_full(&self) -> bool {
-        self.full().is_some()
+        self.full.lock().is_some()
+    }
+
+    /// Behaves as after a write that found no room. The next probe then finds room again.
+    #[cfg(test)]
+    pub fn pretend_full(&self) {
+        *self.full.lock() = Some(Instant::now() + Duration::from_secs(1));
     }
 
     pub fn run<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, redb::Error> {
         let result = loop {
-            if let Some(database) = &*self.database.read().unwrap_or_else(PoisonError::into_inner) {
+            if let Some(database) = &*self.database.read() {
                 break work(database);
             }
-            let mut slot = self.database.write().unwrap_or_else(PoisonError::into_inner);
+            let mut slot = self.database.write();
             if slot.is_none() {
                 let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
                 if self.is_full() && set_reserve(&database, 0).is_err() {
@@ -49,8 +55,8 @@ impl DatabaseFile {
             }
         };
         if let Err(redb::Error::Io(_) | redb::Error::PreviousIo) = &result {
-            self.full().get_or_insert_with(|| Instant::now() + Duration::from_secs(1));
-            *self.database.write().unwrap_or_else(PoisonError::into_inner) = None;
+            self.full.lock().get_or_insert_with(|| Instant::now() + Duration::from_secs(1));
+            *self.database.write() = None;
         }
         result
     }
@@ -63,19 +69,15 @@ impl DatabaseFile {
         });
         // A failure has the whole file checked, which must not take up most of the time.
         _ = self.run(|_| Ok(()));
-        *self.full() =
+        *self.full.lock() =
             made.is_err().then(|| Instant::now() + Duration::from_secs(1) + 10 * started.elapsed());
         made
     }
 
     pub fn look_for_room(&self) {
-        if self.full().is_some_and(|at| at <= Instant::now()) {
+        if self.full.lock().is_some_and(|at| at <= Instant::now()) {
             _ = self.make_reserve();
         }
-    }
-
-    fn full(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.full.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

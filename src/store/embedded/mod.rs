@@ -9,6 +9,7 @@ mod tables;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use async_trait::async_trait;
 use redb::Database;
 
 use self::file::DatabaseFile;
@@ -20,6 +21,7 @@ use super::contract::{
     Stored, Version,
 };
 use super::format::Format;
+use super::interface::{Capabilities, Store};
 use super::key::Key;
 use crate::domain::Time;
 
@@ -28,7 +30,7 @@ const SCAN_PAGE: usize = 256;
 const BAD_PAGE: &str = "a page of its file cannot be read; restore a backup";
 
 pub struct Embedded {
-    file: Arc<DatabaseFile>,
+    pub(super) file: Arc<DatabaseFile>,
     /// The first sign of damage in the file itself. From then on the probe fails.
     damage: OnceLock<StoreError>,
     _folder: Folder,
@@ -54,38 +56,9 @@ impl Embedded {
         let file = DatabaseFile::new(folder.file());
         let found = file.run(tables::format).map_err(|error| folder.error(error))?;
         Format::parse(found.unwrap_or_default().as_bytes(), 1)?;
-        // A store that is full from the start can still be worked off.
+        // A store that is full from the start can still be drained.
         _ = file.make_reserve();
         Ok(Self { file: file.into(), damage: OnceLock::new(), _folder: folder })
-    }
-
-    pub fn now(&self) -> Time {
-        system_time()
-    }
-
-    pub async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {
-        let keys = keys.to_vec();
-        self.blocking(move |database| tables::read(database, &keys)).await
-    }
-
-    pub async fn commit(
-        &self,
-        version: Version,
-        commits: Vec<Commit>,
-    ) -> Vec<Result<CommitResult, StoreError>> {
-        if !self.file.is_full() {
-            return self.commit_together(version, commits).await;
-        }
-        // They go one at a time, so that each fits in the reserve and frees room for the next.
-        let mut results = Vec::new();
-        for commit in commits {
-            if commit.needs_room {
-                results.push(Err(full()));
-            } else {
-                results.extend(self.commit_together(version, vec![commit]).await);
-            }
-        }
-        results
     }
 
     async fn commit_together(
@@ -98,56 +71,6 @@ impl Embedded {
             Ok(results) => results.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error); count],
         }
-    }
-
-    pub async fn range(&self, index: &Index, range: &Range, limit: usize) -> Result<Vec<Member>, StoreError> {
-        let name = index.name.clone();
-        let range = range.clone();
-        self.blocking(move |database| tables::range(database, &name, &range, limit)).await
-    }
-
-    pub async fn count(&self, index: &Index) -> Result<u64, StoreError> {
-        let name = index.name.clone();
-        self.blocking(move |database| tables::count(database, &name)).await
-    }
-
-    pub async fn queue_heads(&self) -> Result<Vec<(String, Time)>, StoreError> {
-        self.blocking(tables::heads).await
-    }
-
-    pub async fn index_names(&self) -> Result<Vec<String>, StoreError> {
-        Ok(self.queue_heads().await?.into_iter().map(|(name, _)| name).collect())
-    }
-
-    pub async fn scan(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
-        let keys = self.blocking(move |database| tables::keys(database, from.after, SCAN_PAGE)).await?;
-        let next = keys.last().map(|last| Scan { after: Some(*last), ..from });
-        Ok((keys, next))
-    }
-
-    pub async fn probe(&self) -> Result<Health, StoreError> {
-        if let Some(damage) = self.damage.get() {
-            return Err(damage.clone());
-        }
-        if self.file.is_full() {
-            let file = self.file.clone();
-            _ = tokio::task::spawn_blocking(move || file.look_for_room()).await;
-        }
-        if self.file.is_full() { Err(full()) } else { Ok(Health::default()) }
-    }
-
-    pub async fn durability(&self) -> Result<Durability, StoreError> {
-        let detail = "each commit is synced to disk before it is acknowledged".into();
-        Ok(Durability { kind: "embedded", level: DurabilityLevel::Synced, detail, wait_replicas: 0 })
-    }
-
-    pub async fn read_format(&self) -> Result<Format, StoreError> {
-        Format::parse(self.blocking(tables::format).await?.unwrap_or_default().as_bytes(), 1)
-    }
-
-    pub async fn write_format(&self, format: &Format) -> Result<(), StoreError> {
-        let format = format.clone();
-        self.blocking(move |database| tables::create(database, &format)).await
     }
 
     async fn blocking<T: Send + 'static>(
@@ -163,6 +86,89 @@ impl Embedded {
             Err(error) => return Err(StoreError::Unavailable(error.to_string())),
         };
         Err(self.damage.get_or_init(|| StoreError::Corrupt(why)).clone())
+    }
+}
+
+#[async_trait]
+impl Store for Embedded {
+    fn capabilities(&self) -> Capabilities {
+        // There is one writer, and a larger group shares its sync more widely.
+        Capabilities { parallel_commits: 1, is_shared: false, needs_fence: false }
+    }
+
+    fn now(&self) -> Time {
+        system_time()
+    }
+
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {
+        let keys = keys.to_vec();
+        self.blocking(move |database| tables::read(database, &keys)).await
+    }
+
+    async fn commit(&self, version: Version, commits: Vec<Commit>) -> Vec<Result<CommitResult, StoreError>> {
+        if !self.file.is_full() {
+            return self.commit_together(version, commits).await;
+        }
+        // They go one at a time, so that each fits in the reserve and frees room for the next.
+        let mut results = Vec::new();
+        for commit in commits {
+            if commit.needs_room {
+                results.push(Err(full()));
+            } else {
+                results.extend(self.commit_together(version, vec![commit]).await);
+            }
+        }
+        results
+    }
+
+    async fn range(&self, index: &Index, range: &Range, limit: usize) -> Result<Vec<Member>, StoreError> {
+        let name = index.name.clone();
+        let range = range.clone();
+        self.blocking(move |database| tables::range(database, &name, &range, limit)).await
+    }
+
+    async fn count(&self, index: &Index) -> Result<u64, StoreError> {
+        let name = index.name.clone();
+        self.blocking(move |database| tables::count(database, &name)).await
+    }
+
+    async fn queue_heads(&self) -> Result<Vec<(String, Time)>, StoreError> {
+        self.blocking(tables::heads).await
+    }
+
+    async fn index_names(&self) -> Result<Vec<String>, StoreError> {
+        Ok(self.queue_heads().await?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    async fn scan(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
+        let keys = self.blocking(move |database| tables::keys(database, from.after, SCAN_PAGE)).await?;
+        let next = keys.last().map(|last| Scan { after: Some(*last), ..from });
+        Ok((keys, next))
+    }
+
+    async fn probe(&self) -> Result<Health, StoreError> {
+        if let Some(damage) = self.damage.get() {
+            return Err(damage.clone());
+        }
+        if self.file.is_full() {
+            let file = self.file.clone();
+            _ = tokio::task::spawn_blocking(move || file.look_for_room()).await;
+        }
+        if self.file.is_full() { Err(full()) } else { Ok(Health::default()) }
+    }
+
+    async fn durability(&self) -> Result<Durability, StoreError> {
+        let detail = "each commit is synced to disk before it is acknowledged".into();
+        Ok(Durability { kind: "embedded", level: DurabilityLevel::Synced, detail, wait_replicas: 0 })
+    }
+
+    async fn read_format(&self) -> Result<Format, StoreError> {
+        Format::parse(self.blocking(tables::format).await?.unwrap_or_default().as_bytes(), 1)
+    }
+
+    async fn write_format(&self, format: &Format) -> Result<(), StoreError> {
+        let format = format.clone();
+        self.blocking(move |database| tables::create(database, &format)).await
     }
 }
 

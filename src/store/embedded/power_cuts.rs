@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use redb::{BackendError, Database, StorageBackend};
+use smallvec::smallvec;
 
 use super::tables;
 use crate::store::contract::{Commit, Index, IndexChange, Member, Range};
@@ -116,7 +117,7 @@ fn draw_group(random: &mut fastrand::Rng, contents: &mut Contents) -> Vec<Commit
         contents.remove(&number);
         contents.extend(value.clone().map(|value| (number, value)));
         let index_changes = vec![(INDEX, Member::from_slice(&[number]), change)];
-        Commit { writes: vec![(key(number), value)], index_changes, ..Commit::default() }
+        Commit { writes: smallvec![(key(number), value)], index_changes, ..Commit::default() }
     };
     (0..4).map(draw_commit).collect()
 }

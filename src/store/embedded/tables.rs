@@ -60,7 +60,9 @@ pub fn keys(database: &Database, after: Option<Key>, limit: usize) -> Result<Vec
 }
 
 pub fn range(database: &Database, index: &str, range: &Range, limit: usize) -> Result<Vec<Member>, Error> {
-    let Some(table) = open_index(database, index)? else { return Ok(Vec::new()) };
+    let Some(table) = open_index(database, index)?.filter(|_| range.from < range.before) else {
+        return Ok(Vec::new());
+    };
     let members =
         table.range(&*range.from..&*range.before)?.map(|found| Ok(Member::from_slice(found?.0.value())));
     match range.direction {
@@ -93,8 +95,8 @@ pub fn commit(database: &Database, version: Version, commits: &[Commit]) -> Resu
     let mut indexes = BTreeMap::new();
     let mut results = Vec::with_capacity(commits.len());
     for commit in commits {
-        if !records.meet(&commit.preconditions)? {
-            results.push(CommitResult::PreconditionFailed);
+        if let Some(result) = records.check(&commit.preconditions, version)? {
+            results.push(result);
             continue;
         }
         results.push(CommitResult::Committed);
@@ -133,14 +135,22 @@ impl<'a> Records<'a> {
         Ok(Self { keys, rows, last_row })
     }
 
-    fn meet(&self, preconditions: &[(Key, Option<Version>)]) -> Result<bool, Error> {
+    /// The result of a commit that must write nothing, because it was made before or a precondition fails.
+    fn check(
+        &self,
+        preconditions: &[(Key, Option<Version>)],
+        own: Version,
+    ) -> Result<Option<CommitResult>, Error> {
+        let mut result = None;
         for (key, expected) in preconditions {
-            let found = find(&self.keys, &self.rows, key)?;
-            if found.and_then(|row| row.value().first_chunk().copied()) != *expected {
-                return Ok(false);
+            let found = find(&self.keys, &self.rows, key)?.and_then(|row| row.value().first_chunk().copied());
+            if found == Some(own) {
+                return Ok(Some(CommitResult::Committed));
+            } else if found != *expected {
+                result = Some(CommitResult::PreconditionFailed);
             }
         }
-        Ok(true)
+        Ok(result)
     }
 
     fn put(&mut self, key: &Key, value: &[u8]) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use redis::{Cmd, FromRedisValue, Pipeline, RedisError, Value, from_redis_value};
 use tokio::sync::Mutex;
 
-use super::connection::{Connection, Purpose, REPLY_TIMEOUT};
+use super::connection::{Connection, Lane, REPLY_TIMEOUT};
 use super::inspect::inspect;
 use super::script::Shard;
 use super::settings::{RedisSettings, Topology};
@@ -60,29 +60,8 @@ impl Redis {
         }
     }
 
-    pub fn now(&self) -> Time {
-        self.clock.now()
-    }
-
-    /// In a Cluster each shard commits by itself, so that no commit waits for a slow primary that is not its own.
-    pub fn parallel_commits(&self) -> usize {
-        self.shards.len().max(2)
-    }
-
     pub fn waits_for_replicas(&self) -> bool {
         self.settings.wait_replicas > 0
-    }
-
-    pub async fn read_format(&self) -> Result<Format, StoreError> {
-        let shard = &self.shards[0];
-        let found: Option<Vec<u8>> =
-            self.query(shard, Cmd::get(shard.named("format")), Purpose::Read).await?;
-        found.map_or(Ok(Format::current(self.shards.len())), |found| Format::parse(&found, self.shards.len()))
-    }
-
-    pub async fn write_format(&self, format: &Format) -> Result<(), StoreError> {
-        let shard = &self.shards[0];
-        self.query(shard, Cmd::set(shard.named("format"), format.text()), Purpose::Write).await
     }
 
     /// The positions of `partitions`, grouped by their shard.
@@ -98,11 +77,11 @@ impl Redis {
         &self,
         shard: &Shard,
         command: Cmd,
-        purpose: Purpose,
+        lane: Lane,
     ) -> Result<T, StoreError> {
         let mut pipeline = Pipeline::with_capacity(1);
         pipeline.add_command(command);
-        parse(self.send(shard, &pipeline, purpose).await?.pop().unwrap_or(Value::Nil))
+        parse(self.send(shard, &pipeline, lane).await?.pop().unwrap_or(Value::Nil))
     }
 
     /// Gives up on a single server after an I/O error, a timeout or a sign of its demotion.
@@ -111,16 +90,18 @@ impl Redis {
         &self,
         shard: &Shard,
         pipeline: &Pipeline,
-        purpose: Purpose,
+        lane: Lane,
     ) -> Result<Vec<Value>, StoreError> {
         let connection = self.connection().await?;
-        let replies =
-            match tokio::time::timeout(purpose.timeout(), connection.send(pipeline, shard.route(), purpose))
-                .await
-            {
-                Ok(replies) => replies.map_err(StoreError::from),
-                Err(_) => Err(no_answer()),
-            };
+        let replies = match tokio::time::timeout(
+            lane.timeout(),
+            connection.send(pipeline, shard.route(), lane),
+        )
+        .await
+        {
+            Ok(replies) => replies.map_err(StoreError::from),
+            Err(_) => Err(no_answer()),
+        };
         let is_demotion = |reply: &Value| matches!(reply, Value::ServerError(error) if matches!(error.code(), "READONLY" | "UNBLOCKED"));
         if !connection.is_cluster()
             && replies.as_ref().map_or(true, |replies| replies.iter().any(is_demotion))
@@ -168,16 +149,16 @@ impl Redis {
         let shard = &self.shards[0];
         let name = shard.named("format");
         let replies =
-            connection.send(redis::pipe().cmd("TIME").get(&name), shard.route(), Purpose::Write).await?;
+            connection.send(redis::pipe().cmd("TIME").get(&name), shard.route(), Lane::Write).await?;
         let (time, mut found): (_, Option<Vec<u8>>) = parse(Value::Array(replies))?;
         self.clock.observe(time);
         if found.is_none() {
             if self.has_connected.load(Relaxed) {
-                self.emptied_at.store(Some(self.now().into()));
+                self.emptied_at.store(Some(self.clock.now().into()));
             }
             let format = Format::current(self.shards.len()).text();
             let replies = connection
-                .send(redis::pipe().set_nx(&name, format).get(&name), shard.route(), Purpose::Write)
+                .send(redis::pipe().set_nx(&name, format).get(&name), shard.route(), Lane::Write)
                 .await?;
             (_, found) = parse::<(Value, _)>(Value::Array(replies))?;
         }

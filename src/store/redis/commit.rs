@@ -4,8 +4,8 @@ use futures_util::future::join_all;
 use redis::{Pipeline, Value};
 
 use super::client::{Redis, parse};
-use super::connection::Purpose;
-use super::script::{Call, Shard};
+use super::connection::Lane;
+use super::script::{ScriptCall, Shard};
 use crate::store::contract::{Commit, CommitResult, StoreError, Version};
 
 const WAIT_MILLIS: u32 = 1000;
@@ -13,7 +13,7 @@ const WAIT_MILLIS: u32 = 1000;
 type Results = Vec<Result<CommitResult, StoreError>>;
 
 impl Redis {
-    pub async fn commit(&self, version: Version, commits: Vec<Commit>) -> Results {
+    pub(super) async fn commit_by_shard(&self, version: Version, commits: Vec<Commit>) -> Results {
         let by_shard = self.by_shard(commits.iter().map(|commit| commit.partition));
         let calls = by_shard.iter().map(|(shard, positions)| {
             self.commit_shard(shard, version, positions.iter().map(|&position| &commits[position]).collect())
@@ -30,7 +30,7 @@ impl Redis {
     /// Preconditions nearly always hold, so a shard's commits go as one call. If some do not, the script
     /// names them, and the other commits go again as one call.
     async fn commit_shard(&self, shard: &Shard, version: Version, commits: Vec<&Commit>) -> Results {
-        let call = |positions: &[usize]| Call {
+        let call = |positions: &[usize]| ScriptCall {
             shard,
             version,
             commits: positions.iter().map(|&position| commits[position]).collect(),
@@ -71,7 +71,7 @@ impl Redis {
     }
 
     /// Sends the call, with a `WAIT` behind it on the same connection, and gives its reply.
-    async fn run(&self, call: &Call<'_>) -> Result<Value, StoreError> {
+    async fn run(&self, call: &ScriptCall<'_>) -> Result<Value, StoreError> {
         let wanted = self.settings.wait_replicas;
         let send = async |is_cached| {
             let mut pipeline = Pipeline::with_capacity(2);
@@ -79,7 +79,7 @@ impl Redis {
             if wanted > 0 {
                 pipeline.cmd("WAIT").arg(wanted).arg(WAIT_MILLIS);
             }
-            self.send(call.shard, &pipeline, Purpose::Write).await
+            self.send(call.shard, &pipeline, Lane::Write).await
         };
         let mut replies = send(true).await?;
         if matches!(replies.first(), Some(Value::ServerError(error)) if error.code() == "NOSCRIPT") {

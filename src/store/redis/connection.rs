@@ -22,9 +22,9 @@ pub const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 const LARGE_REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Each purpose has a socket of its own, because `WAIT` and a large reply both hold up everything behind them.
+/// Each lane has a socket of its own, because `WAIT` and a large reply both hold up everything behind them.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub enum Lane {
     Read,
     Write,
     ReadLarge,
@@ -36,7 +36,7 @@ pub struct Connection {
     primaries: Vec<Primary>,
 }
 
-/// They are in the order of [`Purpose`].
+/// They are in the order of [`Lane`].
 enum Sockets {
     Single([MultiplexedConnection; 3]),
     Cluster([ClusterConnection; 3]),
@@ -50,7 +50,7 @@ pub struct Primary {
     slot: u16,
 }
 
-impl Purpose {
+impl Lane {
     pub fn timeout(self) -> Duration {
         if matches!(self, Self::ReadLarge) { LARGE_REPLY_TIMEOUT } else { REPLY_TIMEOUT }
     }
@@ -66,20 +66,16 @@ impl Connection {
                 (tcp(&address, settings), Primary { address, slot: 0 })
             }
             Topology::Cluster(nodes) => {
-                let connect = |purpose| connect_cluster(nodes, settings, purpose);
-                let sockets = tokio::try_join!(
-                    connect(Purpose::Read),
-                    connect(Purpose::Write),
-                    connect(Purpose::ReadLarge)
-                )?;
+                let connect = |lane| connect_cluster(nodes, settings, lane);
+                let sockets =
+                    tokio::try_join!(connect(Lane::Read), connect(Lane::Write), connect(Lane::ReadLarge))?;
                 let primaries = ask_cluster(sockets.0.clone()).await?;
                 return Ok(Self { sockets: Sockets::Cluster(sockets.into()), primaries });
             }
         };
         let info = info(address, login(settings))?;
-        let connect = |purpose| open(info.clone(), settings, purpose);
-        let sockets =
-            tokio::try_join!(connect(Purpose::Read), connect(Purpose::Write), connect(Purpose::ReadLarge))?;
+        let connect = |lane| open(info.clone(), settings, lane);
+        let sockets = tokio::try_join!(connect(Lane::Read), connect(Lane::Write), connect(Lane::ReadLarge))?;
         Ok(Self { sockets: Sockets::Single(sockets.into()), primaries: vec![primary] })
     }
 
@@ -88,14 +84,14 @@ impl Connection {
     }
 
     /// Sends commands whose keys all share the slot of `key`. A reply can be an error.
-    pub async fn send(&self, pipeline: &Pipeline, key: &str, purpose: Purpose) -> RedisResult<Vec<Value>> {
+    pub async fn send(&self, pipeline: &Pipeline, key: &str, lane: Lane) -> RedisResult<Vec<Value>> {
         match &self.sockets {
             Sockets::Single(sockets) => {
-                sockets[purpose as usize].clone().send_packed_commands(pipeline, 0, pipeline.len()).await
+                sockets[lane as usize].clone().send_packed_commands(pipeline, 0, pipeline.len()).await
             }
             Sockets::Cluster(sockets) => {
                 let route = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
-                sockets[purpose as usize]
+                sockets[lane as usize]
                     .clone()
                     .route_pipeline(pipeline.clone(), 0, pipeline.len(), route)
                     .await
@@ -168,7 +164,7 @@ async fn ask_sentinels(settings: &RedisSettings) -> RedisResult<Address> {
         if let Some(password) = &settings.sentinel_password {
             login = login.set_password(password);
         }
-        let mut connection = open(info(tcp(sentinel, settings), login)?, settings, Purpose::Read).await?;
+        let mut connection = open(info(tcp(sentinel, settings), login)?, settings, Lane::Read).await?;
         let mut both = redis::pipe();
         both.cmd("SENTINEL").arg("MASTER").arg(name).cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name);
         let (state, primary): (HashMap<String, String>, Address) = both.query_async(&mut connection).await?;
@@ -189,7 +185,7 @@ async fn ask_sentinels(settings: &RedisSettings) -> RedisResult<Address> {
 async fn connect_cluster(
     nodes: &[Address],
     settings: &RedisSettings,
-    purpose: Purpose,
+    lane: Lane,
 ) -> RedisResult<ClusterConnection> {
     let nodes: RedisResult<Vec<_>> =
         nodes.iter().map(|node| info(tcp(node, settings), login(settings))).collect();
@@ -199,7 +195,7 @@ async fn connect_cluster(
         .min_retry_wait(5)
         .max_retry_wait(100)
         .connection_timeout(CONNECT_TIMEOUT)
-        .response_timeout(purpose.timeout())
+        .response_timeout(lane.timeout())
         .tcp_settings(TcpSettings::default().set_nodelay(true));
     if let Some(certificates) = certificates(settings) {
         builder = builder.certs(certificates);
@@ -210,7 +206,7 @@ async fn connect_cluster(
 async fn open(
     info: ConnectionInfo,
     settings: &RedisSettings,
-    purpose: Purpose,
+    lane: Lane,
 ) -> RedisResult<MultiplexedConnection> {
     let client = match certificates(settings) {
         Some(certificates) => Client::build_with_tls(info, certificates)?,
@@ -218,7 +214,7 @@ async fn open(
     };
     let config = AsyncConnectionConfig::new()
         .set_connection_timeout(Some(CONNECT_TIMEOUT))
-        .set_response_timeout(Some(purpose.timeout()));
+        .set_response_timeout(Some(lane.timeout()));
     client.get_multiplexed_async_connection_with_config(&config).await
 }
 

@@ -7,6 +7,7 @@ mod client;
 mod commit;
 mod connection;
 mod inspect;
+mod operations;
 mod probe;
 mod read;
 mod script;

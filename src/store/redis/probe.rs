@@ -4,15 +4,15 @@ use futures_util::future::join_all;
 use redis::{Cmd, Value};
 
 use super::client::{Redis, parse};
-use super::connection::Purpose;
+use super::connection::Lane;
 use super::inspect::inspect;
 use super::script::Shard;
-use crate::store::contract::{Commit, Durability, Health, StoreError};
+use crate::store::contract::{Commit, Health, StoreError};
 use crate::store::format::Format;
 
 impl Redis {
     /// It fails only if no shard takes commits. One that is absent or full must not stop the others.
-    pub async fn probe(&self) -> Result<Health, StoreError> {
+    pub(super) async fn probe_shards(&self) -> Result<Health, StoreError> {
         let connection = self.connection().await?;
         if connection.is_superseded(&self.settings).await {
             self.disconnect(&connection);
@@ -20,7 +20,8 @@ impl Redis {
         let shards = join_all(
             self.shards.iter().zip(0..=u8::MAX).map(|(shard, partition)| self.probe_shard(shard, partition)),
         );
-        let (shards, inspected, ()) = tokio::join!(shards, self.durability(), self.check_clock_and_format());
+        let (shards, inspected, ()) =
+            tokio::join!(shards, inspect(&connection, &self.settings), self.check_clock_and_format());
         if let Err(misconfigured @ StoreError::Misconfigured(_)) = inspected {
             // Nothing can connect again until the setting has been put right.
             self.disconnect(&connection);
@@ -40,18 +41,14 @@ impl Redis {
         }
     }
 
-    pub async fn durability(&self) -> Result<Durability, StoreError> {
-        inspect(&*self.connection().await?, &self.settings).await
-    }
-
     async fn probe_shard(&self, shard: &Shard, partition: u8) -> ShardState {
         // A server that is full or read-only refuses this commit, although it writes nothing.
         let empty = Commit { partition, needs_room: true, ..Commit::default() };
-        let Some(Err(error)) = self.commit([u8::MAX; 8], vec![empty]).await.pop() else {
+        let Some(Err(error)) = self.commit_by_shard([u8::MAX; 8], vec![empty]).await.pop() else {
             return ShardState::Up;
         };
         if self.shards.len() == 1
-            || self.query::<u64>(shard, Cmd::zcard(shard.heads()), Purpose::Read).await.is_ok()
+            || self.query::<u64>(shard, Cmd::zcard(shard.heads()), Lane::Read).await.is_ok()
         {
             ShardState::RefusesNewWork(error)
         } else {
@@ -63,7 +60,7 @@ impl Redis {
         let shard = &self.shards[0];
         let Ok(connection) = self.connection().await else { return };
         let replies =
-            self.send(shard, redis::pipe().cmd("TIME").get(shard.named("format")), Purpose::Read).await;
+            self.send(shard, redis::pipe().cmd("TIME").get(shard.named("format")), Lane::Read).await;
         if let Ok((time, format)) =
             replies.and_then(|replies| parse::<(_, Option<Vec<u8>>)>(Value::Array(replies)))
         {

@@ -8,10 +8,13 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::BufMut;
 use redis::{Cmd, RedisWrite};
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use sha1::{Digest, Sha1};
 
 use crate::store::contract::{Commit, Index, IndexChange, Member, Version};
 use crate::store::key::Key;
+
+/// The base64 of the longest key is shorter than this.
+const MAX_KEY_NAME: usize = 48;
 
 /// The names within one hash tag: `PREFIX:{SHARD}:` and then `r:KEY`, `i:INDEX`, `heads`, `format` or `fence`.
 pub struct Shard {
@@ -51,12 +54,13 @@ impl Shard {
         [&self.stem, "i:", index].concat()
     }
 
-    pub fn record(&self, key: &Key) -> String {
-        let mut name = String::with_capacity(self.stem.len() + 36);
-        name.push_str(&self.stem);
-        name.push_str("r:");
-        URL_SAFE_NO_PAD.encode_string(key.bytes(), &mut name);
-        name
+    /// Adds the name of a key to a command.
+    pub fn add_key(&self, command: &mut Cmd, key: &Key) {
+        let mut name = [0; MAX_KEY_NAME];
+        let length = URL_SAFE_NO_PAD.encode_slice(key.bytes(), &mut name).unwrap_or_default();
+        let parts = [self.stem.as_bytes(), b"r:", &name[..length]];
+        let mut argument = command.bufmut_for_next_arg(parts.iter().map(|part| part.len()).sum());
+        parts.iter().for_each(|part| argument.put_slice(part));
     }
 
     pub fn key_of(record: &[u8]) -> Option<Key> {
@@ -76,7 +80,7 @@ struct Script {
 impl Script {
     fn new(shebang: &str) -> Self {
         let text = format!("{shebang}\n{}", include_str!("commit.lua"));
-        Self { sha1: hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, text.as_bytes())), text }
+        Self { sha1: hex::encode(Sha1::digest(&text)), text }
     }
 }
 
@@ -84,7 +88,7 @@ static NEEDS_ROOM: LazyLock<Script> = LazyLock::new(|| Script::new("#!lua"));
 static RUNS_WHEN_FULL: LazyLock<Script> = LazyLock::new(|| Script::new("#!lua flags=allow-oom"));
 
 /// Commits of one shard, sent as one call that is carried out whole or not at all.
-pub struct Call<'a> {
+pub struct ScriptCall<'a> {
     pub shard: &'a Shard,
     pub version: Version,
     pub commits: Vec<&'a Commit>,
@@ -98,7 +102,7 @@ struct IndexChanges<'a> {
     removed: Vec<&'a Member>,
 }
 
-impl Call<'_> {
+impl ScriptCall<'_> {
     /// With `is_cached`, the server is trusted to know the script.
     pub fn command(&self, is_cached: bool) -> Cmd {
         let script =
@@ -128,10 +132,10 @@ impl Call<'_> {
 
         command.arg(key_count);
         for key in preconditions().map(|(key, _)| key).chain(sets().map(|(key, _)| key)) {
-            command.arg(self.shard.record(key));
+            self.shard.add_key(&mut command, key);
         }
         command.arg(self.fence.then(|| self.shard.named("fence")));
-        deletes().for_each(|key| _ = command.arg(self.shard.record(key)));
+        deletes().for_each(|key| self.shard.add_key(&mut command, key));
         indexes.keys().for_each(|index| _ = command.arg(self.shard.index(&index.name)));
         command.arg(self.shard.heads());
 

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::schema::keys;
-use crate::service::Receive;
+use crate::service::outbox::pull::PullRequest;
 
 fn long_result(seed: u64, length: usize) -> Value {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -88,7 +88,7 @@ async fn reloads_do_not_add_to_the_concurrency() {
     }
     for _ in 0..5 {
         sleep(SECOND / 2).await;
-        instance.service.reload(config("concurrency = 4", ADOPT));
+        instance.services.config.reload(config("concurrency = 4", ADOPT));
     }
     sleep(120 * SECOND).await;
     assert_eq!(instance.peers().most_in_flight, 4);
@@ -102,7 +102,7 @@ async fn a_reload_during_a_commit_does_not_delay_its_notification() {
     sleep(SECOND).await;
     let mut commit = Box::pin(instance.settle("T-1"));
     assert!(futures_util::FutureExt::now_or_never(&mut commit).is_none());
-    instance.service.reload(config("", ADOPT));
+    instance.services.config.reload(config("", ADOPT));
     sleep(SECOND / 10).await;
     commit.await;
     sleep(SECOND).await;
@@ -123,7 +123,7 @@ async fn a_reload_at_any_moment_leaves_no_retry_waiting_for_its_lease() {
         sleep(SECOND / 2).await;
         instance.answer(|_| status(200));
         sleep(SECOND / 20 * step).await;
-        instance.service.reload(config(notify, ADOPT));
+        instance.services.config.reload(config(notify, ADOPT));
         sleep(5 * SECOND).await;
         assert_eq!(instance.told().len(), 1, "status {refusal}, step {step}");
         instance.check().await;
@@ -181,10 +181,10 @@ async fn a_worker_gets_what_was_leased_for_it_although_another_commit_failed() {
         for n in 0..20 {
             instance.settle(&format!("T-{n}")).await;
         }
-        let worker = &instance.service.config().clients["worker"];
+        let worker = &instance.services.config.get().clients["worker"];
         let receive = async || {
-            let wanted = Receive { max: 20, wait: Duration::ZERO, lease: None };
-            instance.service.receive(worker, wanted).await.unwrap().len()
+            let wanted = PullRequest { max: 20, wait: Duration::ZERO, lease: None };
+            instance.services.pulls.pull(worker, wanted).await.unwrap().len()
         };
         instance.peers().refused_commits = refused.into();
         let first = receive().await;

@@ -7,24 +7,25 @@ mod providers;
 mod use_cases;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use parking_lot::{Mutex, MutexGuard};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::config::Config;
-use crate::domain::record::IngestResult;
-use crate::domain::{Arrival, End, Outcome, Time, WithBlobs, sha256};
+use crate::domain::{Arrival, End, Outcome, Time, sha256};
 use crate::env::Env;
 use crate::outbound::{Call, Reply, Transport};
-use crate::provider::{Decoded, Event};
-use crate::service::{Service, Submission, TaskOptions};
+use crate::service::Services;
+use crate::service::calls::requests::Submission;
+use crate::service::tasks::options::TaskOptions;
+use crate::store::StoreError;
 use crate::store::memory::{Contents, Link, Memory};
-use crate::store::{Store, StoreError};
 use crate::txn::Result;
 use crate::view::Summary;
 
@@ -65,8 +66,9 @@ struct SeenCall {
 }
 
 struct Instance {
-    service: Arc<Service>,
+    services: Arc<Services>,
     peers: Peers,
+    contents: Arc<Mutex<Contents>>,
 }
 
 fn status(status: u16) -> Answer {
@@ -83,7 +85,7 @@ impl Transport for Peers {
             let text = format!("{} {}", call.url.path(), String::from_utf8_lossy(&call.body));
             let webhook_id = call.headers.get("webhook-id").map(|id| id.to_str().unwrap().into());
             let answer = {
-                let mut state = self.0.lock().unwrap();
+                let mut state = self.0.lock();
                 let answer = (state.behaviour)(&text);
                 state.calls.push(SeenCall { at: Instant::now(), text, webhook_id, status: answer.status });
                 state.in_flight += 1;
@@ -91,7 +93,7 @@ impl Transport for Peers {
                 answer
             };
             sleep(answer.takes).await;
-            self.0.lock().unwrap().in_flight -= 1;
+            self.0.lock().in_flight -= 1;
             Reply {
                 status: Some(answer.status),
                 retry_after: answer.retry_after,
@@ -109,11 +111,11 @@ impl Link for Peers {
         request: Box<dyn FnOnce() + Send>,
     ) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(async move {
-            if is_commit && self.0.lock().unwrap().refused_commits.pop_front() == Some(true) {
+            if is_commit && self.0.lock().refused_commits.pop_front() == Some(true) {
                 return Err(StoreError::timeout());
             }
             request();
-            let takes = self.0.lock().unwrap().commit_takes;
+            let takes = self.0.lock().commit_takes;
             if is_commit && !takes.is_zero() {
                 sleep(takes).await;
             }
@@ -144,17 +146,17 @@ impl Instance {
         };
         let peers = Peers(Arc::new(state.into()));
         let now = Time::default() + 500_000 * HOUR;
-        let contents = Arc::new(Contents::starting_at(now).into());
-        let mut memory = Memory::connect(contents, Some(Box::new(peers.clone())), now);
+        let contents = Arc::new(Mutex::new(Contents::starting_at(now)));
+        let mut memory = Memory::connect(contents.clone(), Some(Box::new(peers.clone())), now);
         memory.parallel_commits = 2;
-        let env = Env::new(Store::Memory(memory), Box::new(peers.clone()), StdRng::seed_from_u64(1));
-        let service = Arc::new(Service::start(env, config(notify, source)));
-        tokio::spawn(super::run(service.clone()));
-        Self { service, peers }
+        let env = Env::new(Box::new(memory), Box::new(peers.clone()), StdRng::seed_from_u64(1));
+        let services = Arc::new(Services::start(env, config(notify, source)));
+        tokio::spawn(super::run(services.clone()));
+        Self { services, peers, contents }
     }
 
     fn peers(&self) -> MutexGuard<'_, PeerState> {
-        self.peers.0.lock().unwrap()
+        self.peers.0.lock()
     }
 
     fn answer(&self, behaviour: impl Fn(&str) -> Answer + Send + 'static) {
@@ -174,12 +176,11 @@ impl Instance {
     }
 
     fn store(&self) -> MutexGuard<'_, Contents> {
-        let Store::Memory(memory) = &self.service.env.store else { unreachable!() };
-        memory.contents()
+        self.contents.lock()
     }
 
     async fn summary(&self) -> Summary {
-        self.service.summary().await.unwrap()
+        self.services.status.summary().await.unwrap()
     }
 
     async fn callback(&self, event_id: &str, task_id: &str, status: &str, result: Value) -> Result<Outcome> {
@@ -189,19 +190,11 @@ impl Instance {
 
     async fn ingest(&self, event: Value) -> Result<Outcome> {
         let body = event.to_string();
-        let source = self.service.config().sources["exports"].clone();
+        let source = self.services.config.get().sources["exports"].clone();
         let arrival =
             Arrival { size: body.len() as u64, sha256: sha256(body.as_bytes()), ..Arrival::default() };
-        let Decoded::Event(WithBlobs { value: Event::Callback(callback), blobs }) =
-            source.read_again(&arrival, body.into())
-        else {
-            panic!("the callback is unreadable")
-        };
-        let blobs = self.service.storage.pack(blobs).await;
-        match self.service.ingest(&source, &callback.into(), blobs).await? {
-            IngestResult::Accepted { outcome, .. } => Ok(outcome),
-            _ => panic!("the callback was not accepted"),
-        }
+        let event = source.read_again(&arrival, body.into()).into_only_event().unwrap();
+        Ok(self.services.ingest.take(&source, event).await?.outcome)
     }
 
     async fn settle(&self, task_id: &str) {
@@ -211,21 +204,25 @@ impl Instance {
     async fn register(&self, task_id: &str, deadline: Option<&str>) {
         let options =
             TaskOptions { deadline: deadline.map(|text| text.parse().unwrap()), ..TaskOptions::default() };
-        let client = &self.service.config().clients["shop"];
-        self.service.register(client, &"exports".into(), &task_id.into(), options).await.unwrap();
+        let client = &self.services.config.get().clients["shop"];
+        self.services.tasks.register(client, &"exports".into(), &task_id.into(), options).await.unwrap();
     }
 
     async fn submit(&self, request_id: &str) -> Result<()> {
         let submission = Submission { params: None, options: TaskOptions::default() };
-        let client = &self.service.config().clients["shop"];
-        self.service.submit(client, &"exports".into(), &request_id.into(), submission).await.map(drop)
+        let client = &self.services.config.get().clients["shop"];
+        self.services
+            .requests
+            .submit(client, &"exports".into(), &request_id.into(), submission)
+            .await
+            .map(drop)
     }
 
     /// Every test ends with this.
     async fn check(self) {
-        self.service.draining.cancel();
+        self.services.readiness.draining.cancel();
         sleep(20 * SECOND).await;
-        let report = crate::maintenance::check(&self.service.env.store).await.unwrap();
+        let report = crate::maintenance::check(&*self.services.env.store).await.unwrap();
         assert_eq!(report.faults(), Vec::<String>::new());
     }
 }

@@ -84,7 +84,7 @@ async fn open_tasks_are_polled_once_their_source_gets_a_query() {
     instance.answer(|_| ok(json!({ "status": "failed" })));
     instance.register("T-1", None).await;
     sleep(60 * SECOND).await;
-    instance.service.reload(config("", QUERY));
+    instance.services.config.reload(config("", QUERY));
     sleep(60 * SECOND).await;
     assert_eq!(instance.told()[0]["data"]["settledBy"], "query");
     instance.check().await;
@@ -97,8 +97,10 @@ async fn a_wait_ends_with_the_fetched_result() {
     instance.answer(move |_| Answer { takes: 3 * SECOND, ..ok(result.clone()) });
     instance.register("T-1", None).await;
     let (source, task_id) = ("exports".into(), "T-1".into());
-    let (task, ()) =
-        tokio::join!(instance.service.task(None, &source, &task_id, 60 * SECOND), instance.settle("T-1"));
+    let (task, ()) = tokio::join!(
+        instance.services.tasks.get(None, &source, &task_id, 60 * SECOND),
+        instance.settle("T-1")
+    );
     assert_eq!(json!(task.unwrap())["result"], "the file");
     instance.check().await;
 }
@@ -144,7 +146,7 @@ async fn a_reload_at_any_moment_leaves_no_query_waiting_for_its_lease() {
         instance.answer(|_| ok(json!({ "status": "succeeded" })));
         instance.register("T-1", None).await;
         sleep(SECOND / 20 * step).await;
-        instance.service.reload(config("", source));
+        instance.services.config.reload(config("", source));
         sleep(5 * SECOND).await;
         assert_eq!(instance.told().len(), 1, "step {step}");
         instance.check().await;

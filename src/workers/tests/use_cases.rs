@@ -26,9 +26,15 @@ async fn a_task_id_that_is_used_again_after_remember_is_still_told() {
 async fn a_sources_own_word_means_the_same_by_callback_and_by_report() {
     let instance = Instance::start("", &format!("{ADOPT}statuses.failed = ['canceled']"));
     instance.callback("E-1", "T-1", "canceled", Value::Null).await.unwrap();
-    let (config, source, task_id) = (instance.service.config(), "exports".into(), "T-1".into());
-    let report =
-        instance.service.report(&config.clients["shop"], &source, &task_id, "canceled".into(), None, None);
+    let (config, source, task_id) = (instance.services.config.get(), "exports".into(), "T-1".into());
+    let report = instance.services.tasks.report(
+        &config.clients["shop"],
+        &source,
+        &task_id,
+        "canceled".into(),
+        None,
+        None,
+    );
     let ack = report.await.unwrap();
     assert_eq!((ack.outcome, ack.state), (Outcome::AlreadySettled, Some(State::Failed)));
     instance.check().await;
@@ -40,7 +46,7 @@ async fn setting_the_outcome_that_a_task_has_says_what_changed() {
     instance.settle("T-1").await;
     for (state, has_notice) in [(State::Succeeded, true), (State::Failed, false)] {
         let command = ResolveCommand { state: Some(state), ..ResolveCommand::new(Action::Set, "ops".into()) };
-        let task = instance.service.set(&"exports".into(), &"T-1".into(), command).await.unwrap();
+        let task = instance.services.tasks.set(&"exports".into(), &"T-1".into(), command).await.unwrap();
         assert_eq!(task.notice.is_some_and(|notice| notice.contains("`allow`")), has_notice);
     }
     instance.check().await;
@@ -52,12 +58,12 @@ async fn a_notification_waits_while_its_client_has_another_name() {
     instance.register("T-1", None).await;
     let renamed =
         "clients.store = { token = 'shop', sources = ['exports'] }\nsources.exports.secrets = ['secret']";
-    instance.service.reload(Config::parse(renamed, ".").unwrap());
+    instance.services.config.reload(Config::parse(renamed, ".").unwrap());
     sleep(SECOND).await;
     instance.settle("T-1").await;
     sleep(HOUR / 10).await;
     assert_eq!((instance.told().len(), instance.summary().await.unserved.notifications["shop"]), (0, 1));
-    instance.service.reload(config("", ""));
+    instance.services.config.reload(config("", ""));
     sleep(2 * SECOND).await;
     assert_eq!((instance.told().len(), instance.summary().await.unserved.notifications.len()), (1, 0));
     instance.check().await;

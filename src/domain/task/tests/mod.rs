@@ -23,15 +23,12 @@ fn allowing(moves: &[(State, State)]) -> Policy {
 
 impl Bench {
     fn conflict_of(&mut self, event_id: &str, text: &str) -> Option<ConflictId> {
-        let IngestResult::Accepted { conflict, .. } = self.send_from(None, event_id, text) else {
-            panic!("it was refused")
-        };
-        conflict
+        self.send_from(None, event_id, text).conflict
     }
 
     fn query(&mut self, text: &str) -> &'static str {
         let answer = observation(Via::Query, text, &self.policy);
-        self.decide(|record, cx| record.report(&"shop".into(), &answer, cx)).unwrap().outcome.name()
+        self.mutate(|record, cx| record.report(&"shop".into(), &answer, cx)).unwrap().outcome.name()
     }
 
     fn result(&self) -> String {
@@ -70,10 +67,7 @@ fn row_2_parking_holds_the_furthest_open_state_and_each_terminal_content() {
         ("5", "failed"),
         ("6", "succeeded"),
     ] {
-        assert_eq!(
-            task.send_from(None, id, text),
-            IngestResult::Accepted { outcome: Outcome::Parked, state: None, conflict: None }
-        );
+        assert_eq!(task.send_from(None, id, text), IngestResult::new(Outcome::Parked, ""));
     }
     let held: Vec<_> =
         task.task().parked.iter().map(|parked| parked.observation.event_id.as_deref().unwrap()).collect();
@@ -158,9 +152,9 @@ fn ownership_is_checked_first_and_on_parked_events_too() {
     task.send_from(Some("ours"), "2", "running");
     task.register(Registration { owner: Some("ours".into()), ..shop() }).unwrap();
     assert_eq!((task.task().state(), task.open()), (State::Running, vec!["ownership"]));
-    assert!(matches!(task.send_from(Some("theirs"), "1", "failed"), IngestResult::NotOwner(_)));
-    assert!(matches!(task.send_from(None, "1", "failed"), IngestResult::NotOwner(_)));
-    assert!(matches!(task.send_from(Some("ours"), "1", "failed"), IngestResult::Accepted { .. }));
+    assert_eq!(task.send_from(Some("theirs"), "1", "failed").outcome, Outcome::NotOwner);
+    assert_eq!(task.send_from(None, "1", "failed").outcome, Outcome::NotOwner);
+    assert_eq!(task.send_from(Some("ours"), "1", "failed").outcome, Outcome::Applied);
     assert_eq!((task.alerts, task.told.len()), (2, 1));
 }
 
@@ -168,7 +162,7 @@ fn ownership_is_checked_first_and_on_parked_events_too() {
 fn adoption_has_no_deadline_and_takes_no_foreign_task() {
     let client = Some(ClientGrant { client: "shop".into(), owner: Some("ours".into()) });
     let mut task = Bench::new(Policy { unknown_task: UnknownTask::Adopt, client, ..Policy::default() });
-    assert!(matches!(task.send_from(Some("theirs"), "1", "failed"), IngestResult::NotOwner(_)));
+    assert_eq!(task.send_from(Some("theirs"), "1", "failed").outcome, Outcome::NotOwner);
     assert_eq!(task.task().client(), None);
     task.send_from(Some("ours"), "1", "running");
     assert_eq!((task.task().client(), task.task().deadline), (Some(&"shop".into()), DeadlineState::Never));
@@ -226,14 +220,14 @@ fn every_cap_holds_and_shows() {
     );
     assert_eq!(task.task().history.entries.len(), 1 + MAX_OPEN + 1 + MAX_ROUTINE);
     assert_eq!(task.record.journal.callbacks.len(), 1 + MAX_OPEN + 1 + MAX_ROUTINE);
-    assert_eq!((task.task().seen.len(), task.beside.seen.len()), (apply::MAX_SEEN, 199 - apply::MAX_SEEN));
+    assert_eq!((task.task().seen.len(), task.external.seen.len()), (apply::MAX_SEEN, 199 - apply::MAX_SEEN));
     assert_eq!(task.send("again-99", "failed"), "duplicate");
 
     let mut task = Bench::new(Policy::default());
     let outcomes: Vec<_> =
         (0..=MAX_PARKED).map(|n| task.send(&n.to_string(), &format!("failed {n}"))).collect();
     assert_eq!(
-        (outcomes[MAX_PARKED], task.beside.seen.len(), task.open()),
+        (outcomes[MAX_PARKED], task.external.seen.len(), task.open()),
         ("conflict", 0, vec!["overflow"])
     );
 }
@@ -244,6 +238,6 @@ fn an_error_that_has_been_announced_is_not_filled_in_later() {
     task.send("1", "failed");
     let error = Some(payload(r#""late""#));
     let answer = Observation { error, ..observation(Via::Query, "failed", &task.policy) };
-    task.decide(|task, cx| task.report(&"shop".into(), &answer, cx)).unwrap();
+    task.mutate(|task, cx| task.report(&"shop".into(), &answer, cx)).unwrap();
     assert_eq!(task.task().outcome().unwrap().error, None);
 }

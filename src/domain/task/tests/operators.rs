@@ -5,7 +5,7 @@ use crate::domain::{Choice, Decision};
 impl Bench {
     pub(super) fn resolve(&mut self, choice: Choice) -> ConflictId {
         let id = self.task().conflicts.open().next().unwrap().id;
-        self.decide(|task, cx| task.resolve(id, &decision(choice), cx)).unwrap();
+        self.mutate(|task, cx| task.resolve(id, &decision(choice), cx)).unwrap();
         id
     }
 }
@@ -30,7 +30,7 @@ fn what_an_operator_ruled_against_opens_nothing() {
 fn allow_does_not_move_what_an_operator_set() {
     let mut task =
         registered(allowing(&[(State::Succeeded, State::Failed), (State::Canceled, State::Succeeded)]));
-    task.decide(|task, cx| task.set_outcome(&decision(set(State::Succeeded, None)), cx)).unwrap();
+    task.mutate(|task, cx| task.set_outcome(&decision(set(State::Succeeded, None)), cx)).unwrap();
     assert_eq!([task.send("1", "failed"), task.send("2", "canceled")], ["conflict"; 2]);
     assert_eq!(task.told, ["task.settled succeeded 1"]);
 }
@@ -41,7 +41,7 @@ fn a_set_is_safe_to_repeat_and_respects_the_revision() {
     task.send("1", "succeeded");
     let mut set_at = |revision, result| {
         let decision = Decision { revision: Some(revision), ..decision(set(State::Failed, Some(result))) };
-        task.decide(|task, cx| task.set_outcome(&decision, cx))
+        task.mutate(|task, cx| task.set_outcome(&decision, cx))
     };
     let changed = |revision| Err(Refusal::TaskChanged(revision));
     assert_eq!(
@@ -55,10 +55,12 @@ fn a_set_is_safe_to_repeat_and_respects_the_revision() {
 fn a_foreign_outcome_can_be_accepted_only_if_it_is_one() {
     let mut task = Bench::new(Policy::default());
     task.register(Registration { owner: Some("ours".into()), ..shop() }).unwrap();
-    let IngestResult::NotOwner(open) = task.send_from(None, "1", "running") else { panic!("taken") };
-    assert!(task.decide(|task, cx| task.resolve(open, &decision(Choice::Accept), cx)).is_err());
+    let refused = task.send_from(None, "1", "running");
+    assert_eq!(refused.outcome, Outcome::NotOwner);
+    let open = refused.conflict.unwrap();
+    assert!(task.mutate(|task, cx| task.resolve(open, &decision(Choice::Accept), cx)).is_err());
     task.resolve(Choice::Keep);
-    assert_eq!(task.send_from(None, "1", "running"), IngestResult::NotOwner(open));
+    assert_eq!(task.send_from(None, "1", "running"), refused);
     task.send_from(None, "2", "failed");
     task.resolve(Choice::Accept);
     assert_eq!((task.open().len(), task.told), (0, vec!["task.settled failed 1".to_owned()]));
@@ -86,7 +88,7 @@ fn a_closed_conflict_takes_its_own_decision_again_and_no_other() {
     task.send("1", "succeeded");
     task.send("2", "failed");
     let id = task.resolve(set(State::Canceled, Some("1")));
-    let mut again = |choice| task.decide(|task, cx| task.resolve(id, &decision(choice), cx));
+    let mut again = |choice| task.mutate(|task, cx| task.resolve(id, &decision(choice), cx));
     assert_eq!(again(set(State::Canceled, Some("1.0"))), Ok(None));
     for other in [set(State::Canceled, Some("2")), Choice::Keep] {
         assert_eq!(again(other), Err(Refusal::AlreadyResolved));

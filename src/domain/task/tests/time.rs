@@ -131,7 +131,7 @@ fn gaps_grow_and_queries_end_with_the_task_or_its_tracking() {
 
     let mut task = registered(polled(false));
     let ticket = task.begin();
-    task.decide(|record, cx| record.untrack(&"shop".into(), cx)).unwrap();
+    task.mutate(|record, cx| record.untrack(&"shop".into(), cx)).unwrap();
     task.end(ticket, None);
     assert_eq!((task.next_query(), task.timer()), (None, None));
 }
@@ -198,7 +198,7 @@ fn the_provider_decides_only_if_allowed_clear_and_in_time() {
     }
 
     let mut changed = disputed(OnConflict::AskProvider);
-    changed.decide(|task, cx| task.set_outcome(&decision(set(State::Failed, None)), cx)).unwrap();
+    changed.mutate(|task, cx| task.set_outcome(&decision(set(State::Failed, None)), cx)).unwrap();
     changed.poll(Some("succeeded 2"));
     assert_eq!((changed.task().state(), changed.open().len()), (State::Failed, 1));
 

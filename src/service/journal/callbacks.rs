@@ -1,0 +1,139 @@
+//! Shows stored callbacks, and runs those again that decided nothing.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use derive_new::new;
+
+use crate::domain::bulk::BulkRules;
+use crate::domain::journal::CallbackEntry;
+use crate::domain::{Outcome, Record, Refusal, TaskId};
+use crate::schema::{Entry, indexes};
+use crate::service::filters::Filter;
+use crate::service::filters::{CallbackFilter, Paging, passes};
+use crate::service::ingest::intake::Ingest;
+use crate::service::lists::{Lists, Match};
+use crate::service::records::Records;
+use crate::txn::{LoadedRecord, Mode, Result, Update, WhenFull, unless_unusable};
+use crate::view::{CallbackDetails, CallbackView, Page, RerunView, ids};
+
+impl CallbackFilter {
+    fn select<'a>(&self, entry: Entry, record: &'a Record) -> impl Iterator<Item = &'a CallbackEntry> {
+        let is_of_record = passes(&self.source, Some(record.source()))
+            && passes(&self.task_id, record.task_id().map(TaskId::as_str))
+            && passes(&self.client, record.task().and_then(|task| task.client()).map(|client| &**client));
+        record.journal().callbacks.iter().filter(move |callback| {
+            is_of_record
+                && callback.at == entry.at
+                && !callback.has_moved
+                && passes(&self.event_id, callback.event_id.as_deref())
+                && passes(&self.event_type, callback.event_type.as_deref())
+                && self.outcome.is_none_or(|outcome| outcome == callback.outcome)
+        })
+    }
+}
+
+#[derive(new)]
+pub struct Callbacks {
+    records: Arc<Records>,
+    lists: Arc<Lists>,
+    ingest: Arc<Ingest>,
+}
+
+impl Callbacks {
+    pub async fn list(&self, filter: CallbackFilter, paging: Paging) -> Result<Page<CallbackView>> {
+        let listing = self.lists.listing(indexes::JOURNAL, &filter.source, &filter.task_id).await?;
+        let select = |entry, LoadedRecord { key, record, .. }: &LoadedRecord| {
+            let view = |callback: &CallbackEntry| Match {
+                value: CallbackView::new(*key, record, callback),
+                item: Some(callback.id.0),
+                bytes: 0,
+            };
+            filter.select(entry, record).map(view).collect()
+        };
+        let Page { items, next } = self.lists.page(listing, filter.window(), &paging, select).await?;
+        Ok(Page { items: items.into_iter().map(|row| row.value).collect(), next })
+    }
+
+    pub async fn get(&self, id: &str) -> Result<CallbackDetails> {
+        let (loaded, entry) = self.find_callback(id).await?;
+        let body = entry.arrival.servable_body();
+        let details =
+            self.records.storage.render(&loaded, body, move |LoadedRecord { key, record, .. }, contents| {
+                Ok(CallbackDetails::new(
+                    *key,
+                    record,
+                    &entry,
+                    body.map(|body| contents.bytes(body)).transpose()?.as_deref(),
+                ))
+            });
+        details.await
+    }
+
+    pub async fn body(&self, id: &str) -> Result<Bytes> {
+        let (loaded, entry) = self.find_callback(id).await?;
+        let body = entry
+            .arrival
+            .servable_body()
+            .ok_or(Refusal::NotFound("body: it is not kept, or could not be redacted"))?;
+        self.records.storage.render(&loaded, [body], move |_, contents| contents.bytes(body)).await
+    }
+
+    /// Runs one page of the callbacks that match again. One that has decided something is a `duplicate`.
+    pub async fn rerun(
+        &self,
+        filter: CallbackFilter,
+        paging: Paging,
+        mode: Mode,
+        rules: &BulkRules,
+        by: &str,
+    ) -> Result<Page<RerunView>> {
+        let listing = self.lists.listing(indexes::JOURNAL, &filter.source, &filter.task_id).await?;
+        let select = |entry, loaded: &LoadedRecord| {
+            let found = |callback: &CallbackEntry| {
+                let bytes = if callback.can_be_rerun() { callback.arrival.size as usize } else { 0 };
+                Match { value: callback.clone(), item: Some(callback.id.0), bytes }
+            };
+            filter.select(entry, &loaded.record).map(found).collect()
+        };
+        let Page { items: rows, next } = self.lists.page(listing, filter.window(), &paging, select).await?;
+        let mut items = Vec::new();
+        // They go one by one, because the order of a task's callbacks can matter.
+        for row in rows {
+            let CallbackView { id, task_id, event_id, .. } =
+                CallbackView::new(row.record.key, &row.record.record, &row.value);
+            let mut outcome = rules.includes(&id).then_some(Outcome::Duplicate);
+            if outcome.is_some() && row.value.can_be_rerun() {
+                outcome = unless_unusable(self.rerun_and_record(&row.record, &row.value, mode, by).await)?;
+            }
+            items.extend(outcome.map(|outcome| RerunView { id, about: task_id.or(event_id), outcome }));
+        }
+        if mode != Mode::DryRun {
+            tracing::info!(by, count = items.len(), "callbacks run again");
+        }
+        Ok(Page { items, next })
+    }
+
+    async fn rerun_and_record(
+        &self,
+        loaded: &Arc<LoadedRecord>,
+        entry: &CallbackEntry,
+        mode: Mode,
+        by: &str,
+    ) -> Result<Outcome> {
+        let rerun = self.ingest.rerun(loaded, entry, mode).await?;
+        let outcome = rerun.result.outcome;
+        if mode == Mode::Commit && loaded.record.is_changed_by(&rerun) {
+            let (update, by) = (Update::new(loaded.key, WhenFull::Allow), by.to_owned());
+            self.records.update(update, move |record, cx| record.conclude_rerun(&rerun, &by, cx)).await?;
+        }
+        Ok(outcome)
+    }
+
+    async fn find_callback(&self, id: &str) -> Result<(Arc<LoadedRecord>, CallbackEntry)> {
+        let (key, id) = ids::parse_callback(id)?;
+        let loaded = self.records.storage.load_or_empty(key).await?;
+        let entry = loaded.record.journal().callback(id).ok_or(Refusal::NotFound("callback"))?.clone();
+        Ok((loaded.into(), entry))
+    }
+}

@@ -1,0 +1,152 @@
+//! Lists, shows and resolves conflicts.
+
+use std::sync::Arc;
+
+use derive_new::new;
+
+use crate::domain::bulk::BulkRules;
+use crate::domain::record::Rerun;
+use crate::domain::snapshot::ConflictSnapshot;
+use crate::domain::{Action, Choice, ConflictId, Outcome, Payload, Refusal, ResolveCommand};
+use crate::schema::{Entry, indexes};
+use crate::service::calls::claims::Claims;
+use crate::service::filters::Filter;
+use crate::service::filters::{ConflictFilter, Paging, passes};
+use crate::service::ingest::intake::Ingest;
+use crate::service::lists::{Listing, Lists, Match};
+use crate::service::records::Records;
+use crate::service::tasks::options::notice_of;
+use crate::service::tasks::options::validate_command;
+use crate::txn::{LoadedRecord, Mode, Result, Update, WhenFull, unless_unusable};
+use crate::view::{ConflictState, ConflictView, Page, ids};
+
+#[derive(new)]
+pub struct ConflictQueue {
+    pub(super) records: Arc<Records>,
+    lists: Arc<Lists>,
+    claims: Arc<Claims>,
+    ingest: Arc<Ingest>,
+}
+
+impl ConflictQueue {
+    pub async fn list(&self, filter: ConflictFilter, paging: Paging) -> Result<Page<ConflictView>> {
+        let wants_open = filter.state != Some(ConflictState::Resolved);
+        let index =
+            if wants_open { filter.kind.map_or(indexes::OPEN, indexes::open_of) } else { indexes::RESOLVED };
+        let select = |entry: Entry, loaded: &LoadedRecord| {
+            let snapshot = entry.key.child.and_then(|id| self.snapshot(loaded, ConflictId(id)).ok()).filter(
+                |snapshot| {
+                    snapshot.conflict.is_open() == wants_open
+                        && filter.kind.is_none_or(|kind| kind == snapshot.conflict.kind)
+                        && passes(&filter.source, Some(loaded.record.source()))
+                        && passes(&filter.client, snapshot.client.as_deref())
+                        && passes(&filter.task_id, snapshot.task_id.as_deref())
+                },
+            );
+            let weighed = |value: ConflictSnapshot| Match {
+                bytes: value.payloads().into_iter().map(Payload::size).sum(),
+                value,
+                item: None,
+            };
+            snapshot.map(weighed).into_iter().collect()
+        };
+        let Page { items: rows, next } =
+            self.lists.page(Listing::Index(index), filter.window(), &paging, select).await?;
+        let mut items = Vec::new();
+        for row in rows {
+            items.extend(unless_unusable(self.conflict_view(&row.record, row.value).await)?);
+        }
+        Ok(Page { items, next })
+    }
+
+    pub async fn get(&self, id: &str) -> Result<ConflictView> {
+        let (key, id) = ids::parse_conflict(id)?;
+        let loaded = Arc::new(self.records.storage.load_or_empty(key).await?);
+        self.conflict_view(&loaded, self.snapshot(&loaded, id)?).await
+    }
+
+    pub async fn resolve(&self, conflict_id: &str, command: ResolveCommand) -> Result<ConflictView> {
+        self.resolve_under(None, conflict_id, command).await
+    }
+
+    /// With `rules`, the conflict is one of many, and its `replay` has to pass their check first.
+    pub(super) async fn resolve_under(
+        &self,
+        rules: Option<&mut BulkRules>,
+        conflict_id: &str,
+        command: ResolveCommand,
+    ) -> Result<ConflictView> {
+        let (key, id) = ids::parse_conflict(conflict_id)?;
+        let loaded = Arc::new(self.records.storage.load_or_empty(key).await?);
+        let conflict = loaded.record.conflict(id)?;
+        let (action, by) = (command.action, command.by.clone());
+        let decision = match validate_command(&self.records, command, &loaded.record).await {
+            Err(_) if conflict.resolution.as_ref().is_some_and(|done| done.action != action) => {
+                Err(Refusal::AlreadyResolved)
+            }
+            decision => decision,
+        }?;
+        let mut rerun = None;
+        match (&decision.choice, loaded.record.unreadable_callback()) {
+            _ if !conflict.actions().contains(&action) => {}
+            (Choice::Bind(task_id), _) => self.claims.check_binding(&loaded.record, task_id).await?,
+            (Choice::Replay, Some(entry)) => {
+                if let Some(rules) = rules {
+                    let Rerun { task_id, result, .. } =
+                        self.ingest.rerun(&loaded, entry, Mode::DryRun).await?;
+                    task_id.map_or(Ok(()), |task_id| {
+                        rules.check_replay(loaded.record.source(), &task_id, result.outcome)
+                    })?;
+                }
+                rerun = Some(check_replayed(self.ingest.rerun(&loaded, entry, Mode::Commit).await?)?)
+            }
+            _ => {}
+        }
+
+        let update =
+            Update::new(key, WhenFull::Allow).with_blobs(self.records.storage.pack(decision.blobs()).await);
+        let resolved = self.records.update(update, move |record, cx| {
+            rerun.iter().for_each(|rerun| record.update_journal_entry(rerun));
+            record.resolve(id, &decision, cx)
+        });
+        let (set_result, resolved) = resolved.await?;
+        if action == Action::Bind && self.claims.finish(&resolved).await?.is_some() {
+            return Err(Refusal::Taken("this task has just become another client's or request's").into());
+        }
+        let view = self.get(conflict_id).await?;
+        tracing::info!(source = view.source, task_id = view.task_id, request_id = view.request_id, conflict_id, %action, by, "conflict resolved");
+        Ok(ConflictView { notice: set_result.and_then(notice_of), ..view })
+    }
+
+    fn snapshot(
+        &self,
+        LoadedRecord { record, .. }: &LoadedRecord,
+        id: ConflictId,
+    ) -> Result<ConflictSnapshot, Refusal> {
+        Ok(record.conflict_snapshot(record.conflict(id)?, self.records.config().policy(record.source())))
+    }
+
+    async fn conflict_view(
+        &self,
+        loaded: &Arc<LoadedRecord>,
+        snapshot: ConflictSnapshot,
+    ) -> Result<ConflictView> {
+        let payloads = snapshot.payloads();
+        self.records
+            .storage
+            .render(loaded, payloads, move |loaded, contents| {
+                ConflictView::new(loaded.key, &loaded.record, snapshot, contents)
+            })
+            .await
+    }
+}
+
+/// The `replay` of an unreadable callback is refused while the config still cannot take it.
+fn check_replayed(rerun: Rerun) -> Result<Rerun, Refusal> {
+    let why = match rerun.result.outcome {
+        Outcome::Unreadable => &rerun.result.reason,
+        Outcome::UnknownTask => "its task is not registered, and the source rejects those",
+        _ => return Ok(rerun),
+    };
+    Err(Refusal::Invalid(format!("the callback cannot be replayed: {why}")))
+}

@@ -1,0 +1,7 @@
+//! What operators decide, and what they watch.
+
+pub mod bulk;
+pub mod conflicts;
+pub mod resolve_many;
+pub mod sessions;
+pub mod status;

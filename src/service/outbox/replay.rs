@@ -1,0 +1,103 @@
+//! Sends notifications again, one page at a time.
+
+use futures_util::future::join_all;
+
+use super::notifications::Notifications;
+use crate::domain::bulk::BulkRules;
+use crate::domain::record::{ReplayCommand, ReplayTarget};
+use crate::domain::{Recipient, Refusal};
+use crate::schema::{Entry, indexes};
+use crate::service::filters::Filter;
+use crate::service::filters::{NotificationFilter, Paging, StateFilter};
+use crate::service::lists::{Match, Row};
+use crate::txn::{LoadedRecord, Mode, Result, Update, WhenFull, unless_unusable};
+use crate::view::{Page, ReplayedView, ids, subject_of};
+
+/// This many replays are in the committers' queues at once, so that a callback never waits behind many.
+const AT_ONCE: usize = 64;
+
+impl Notifications {
+    /// With `replay_id`, each notification gets a new id that follows from it.
+    pub async fn replay(
+        &self,
+        filter: NotificationFilter,
+        paging: Paging,
+        replay_id: Option<String>,
+        mode: Mode,
+        rules: &BulkRules,
+        by: &str,
+    ) -> Result<Page<ReplayedView>> {
+        let config = self.records.config();
+        let Some(client) =
+            filter.client.as_deref().filter(|_| filter.since.is_some() || filter.task_id.is_some())
+        else {
+            return Err(Refusal::invalid(
+                "the `filter` of a replay has to name `client`, and `since` or `taskId`",
+            )
+            .into());
+        };
+        let recipient = Recipient::from_name(client);
+        if !config.recipients.receives(&recipient) {
+            return Err(Refusal::invalid(
+                "`client` must name a client that has `notify` or `pull` in this instance's config",
+            )
+            .into());
+        }
+        if filter.state == Some(StateFilter::Pending) {
+            return Err(Refusal::invalid(
+                "a pending notification is not replayed, because it will be sent anyway",
+            )
+            .into());
+        }
+        let command = ReplayCommand { recipient, replay_id, by: by.into() };
+        let select = |entry: Entry, LoadedRecord { key, record, .. }: &LoadedRecord| {
+            let candidates = record.replay_candidates(&command, config.policy(record.source())).into_iter();
+            let wanted = candidates.filter(|candidate| {
+                candidate.at == entry.at
+                    && filter.passes(record, candidate.topic, candidate.state)
+                    && rules.includes(&ids::notification(*key, candidate.id))
+            });
+            wanted
+                .map(|candidate| Match {
+                    value: candidate.target,
+                    item: Some(candidate.original_id.0),
+                    bytes: 0,
+                })
+                .collect()
+        };
+        let listing = self.lists.listing(indexes::JOURNAL, &filter.source, &filter.task_id).await?;
+        let Page { items: rows, next } = self.lists.page(listing, filter.window(), &paging, select).await?;
+
+        let mut items = Vec::new();
+        for rows in rows.chunks(AT_ONCE) {
+            let replays: Vec<_> =
+                rows.iter().map(|row| self.replay_one(row, command.clone(), mode)).collect();
+            for replayed in join_all(replays).await {
+                items.extend(unless_unusable(replayed)?.flatten());
+            }
+        }
+        if mode != Mode::DryRun {
+            self.breakers.probe_now(command.recipient.clone());
+            tracing::info!(client, by, count = items.len(), "notifications replayed");
+        }
+        Ok(Page { items, next })
+    }
+
+    async fn replay_one(
+        &self,
+        row: &Row<ReplayTarget>,
+        command: ReplayCommand,
+        mode: Mode,
+    ) -> Result<Option<ReplayedView>> {
+        let key = row.record.key;
+        let target = row.value;
+        let replayed =
+            self.records.update(Update::new(key, WhenFull::Refuse).in_mode(mode), move |record, cx| {
+                let id = record.replay(target, &command, cx);
+                let message = id.and_then(|id| record.journal().notification(id)).map(|(message, _)| message);
+                let subject = message.map(|message| subject_of(key, record, message)).unwrap_or_default();
+                Ok(id.map(|id| ReplayedView { id: ids::notification(key, id), subject }))
+            });
+        Ok(replayed.await?.0)
+    }
+}

@@ -1,0 +1,107 @@
+//! The one way in which use cases change a record.
+
+use std::sync::Arc;
+
+use derive_new::new;
+use futures_util::TryFutureExt;
+
+use super::live_config::LiveConfig;
+use crate::config::Config;
+use crate::domain::{Context, NotificationId, Record, Refusal, SourceName, TaskId, Time};
+use crate::env::Env;
+use crate::json::Json;
+use crate::provider::Source;
+use crate::schema::keys;
+use crate::service::outbox::hand_off::HandOff;
+use crate::txn::{Error, LoadedRecord, Result, Storage, Transactions, Update, WhenFull};
+use crate::view::render_message;
+
+/// A handle for reading and changing the records of tasks, requests and events.
+#[derive(new)]
+pub struct Records {
+    pub env: Arc<Env>,
+    pub storage: Arc<Storage>,
+    config: Arc<LiveConfig>,
+    transactions: Arc<Transactions>,
+    hand_off: Arc<HandOff>,
+}
+
+impl Records {
+    pub fn config(&self) -> Arc<Config> {
+        self.config.get()
+    }
+
+    pub fn source(&self, name: &str) -> Result<Arc<Source>, Refusal> {
+        self.config.source(name)
+    }
+
+    pub fn now(&self) -> Time {
+        self.env.now()
+    }
+
+    /// Lets the domain change one record, and commits that together with the notifications that follow.
+    /// New notifications then go to their delivery workers; see [`HandOff`].
+    ///
+    /// `mutation` can be run more than once, so it must have no effect but on the record and in its result.
+    pub fn update<T: Send + 'static>(
+        &self,
+        update: Update,
+        mutation: impl Fn(&mut Record, &mut Context) -> Result<T, Refusal> + Send + 'static,
+    ) -> impl Future<Output = Result<(T, Arc<LoadedRecord>)>> {
+        let offer = self.hand_off.offer(update.mode());
+        let committed = self.transactions.update_record(update, self.config(), move |record, cx| {
+            let output = record.mutate(cx, &mutation)?;
+            Ok((output, offer.lease_new_notifications(record, cx.now)))
+        });
+        committed.map_ok(|((output, leased), record)| {
+            leased.hand_over(&record);
+            (output, record)
+        })
+    }
+
+    /// Changes a notification that was last seen in the record of `update`, and follows it if it has moved since.
+    pub async fn update_notification<T: Send + 'static>(
+        &self,
+        update: Update,
+        id: NotificationId,
+        mutation: impl Fn(&mut Record, &mut Context) -> Result<T, Refusal> + Clone + Send + 'static,
+    ) -> Result<(T, Arc<LoadedRecord>)> {
+        let own_key = keys::notification(update.key(), id);
+        let (is_own_record, first) = (update.key() == own_key, mutation.clone());
+        let if_here = move |record: &mut Record, cx: &mut Context| {
+            (is_own_record || record.journal().notification(id).is_some())
+                .then(|| first(record, cx))
+                .transpose()
+        };
+        match self.update(update, if_here).await? {
+            (Some(output), record) => Ok((output, record)),
+            (None, _) => self.update(Update::new(own_key, WhenFull::Allow), mutation).await,
+        }
+    }
+
+    /// What is sent for one of a record's notifications.
+    pub async fn message_body(&self, loaded: &Arc<LoadedRecord>, id: NotificationId) -> Result<Vec<u8>> {
+        let (message, _) =
+            loaded.record.journal().notification(id).ok_or(Refusal::NotFound("notification"))?;
+        let body = self.storage.render(
+            loaded,
+            message.content.payloads(),
+            move |LoadedRecord { key, record, .. }, contents| {
+                let found = record.journal().notification(id);
+                found.map(|(message, _)| render_message(*key, record, message, contents)).transpose()
+            },
+        );
+        body.await?.ok_or(Error::Changed)
+    }
+
+    /// [`Records::message_body`], as a value to put into an answer of the API.
+    pub async fn message_json(&self, loaded: &Arc<LoadedRecord>, id: NotificationId) -> Result<Json> {
+        let body = self.message_body(loaded, id).await?;
+        self.env.compute(body.len(), move || Json::from_stored(body)).await.ok_or(Error::Changed)
+    }
+
+    pub async fn is_task_erased(&self, source: &SourceName, task_id: Option<&TaskId>) -> Result<bool> {
+        let Some(task_id) = task_id else { return Ok(false) };
+        Ok(self.storage.load_or_empty(keys::task(source, task_id)).await?.record.is_task_erased())
+    }
+}

@@ -1,0 +1,86 @@
+//! What a mutation asks about the content of payloads.
+//!
+//! Answering means reading, unpacking and comparing, which must not hold up a group commit. So a mutation that
+//! asks something new is thrown away. Its caller makes the comparison, and has the mutation run again.
+
+use crate::config::Config;
+use crate::domain::{Arrival, Fingerprint, Payload, Reading, WithBlobs};
+use crate::json::{Json, Pointer, differences};
+use crate::provider::Event;
+use crate::schema::{BadRecord, Contents};
+
+#[derive(Clone, PartialEq)]
+pub enum Comparison {
+    Differ(Payload, Payload, Vec<Pointer>),
+    Equal(Option<Payload>, Option<Payload>),
+    ReadAs(Box<Arrival>, Option<String>),
+}
+
+#[derive(Clone)]
+pub enum ComparisonResult {
+    Yes,
+    No,
+    Reading(Box<Reading>),
+}
+
+impl ComparisonResult {
+    pub fn holds(&self) -> bool {
+        matches!(self, Self::Yes)
+    }
+
+    pub fn reading(&self) -> Option<Reading> {
+        if let Self::Reading(reading) = self { Some(Reading::clone(reading)) } else { None }
+    }
+}
+
+impl Comparison {
+    pub fn payloads(&self) -> Vec<Payload> {
+        match self {
+            Self::Differ(a, b, _) => vec![*a, *b],
+            Self::Equal(a, b) => a.iter().chain(b).copied().collect(),
+            Self::ReadAs(arrival, _) => arrival.body.into_iter().collect(),
+        }
+    }
+
+    /// `source` is that of the record that is being changed.
+    pub fn make(
+        &self,
+        contents: &Contents,
+        config: &Config,
+        source: &str,
+    ) -> Result<WithBlobs<ComparisonResult>, BadRecord> {
+        let is_so = match self {
+            Self::Differ(a, b, compare) => {
+                let sides = contents.json(Some(*a))?.zip(contents.json(Some(*b))?);
+                sides.is_some_and(|(a, b)| {
+                    !differences(a.document().root(), b.document().root(), compare).is_empty()
+                })
+            }
+            Self::Equal(a, b) => {
+                let fingerprint = |json: Option<Json>| {
+                    Fingerprint::of_json(
+                        json.as_ref().map(Json::document).as_ref().map(|document| document.root()),
+                    )
+                };
+                fingerprint(contents.json(*a)?) == fingerprint(contents.json(*b)?)
+            }
+            Self::ReadAs(arrival, kind) => {
+                if let Some((source, body)) = config.sources.get(source).zip(arrival.body)
+                    && let Some(WithBlobs { value: Event::Callback(callback), blobs }) =
+                        source.read_again(arrival, contents.bytes(body)?).into_only_event()
+                    && let Some(report) = callback.report()
+                {
+                    return Ok(WithBlobs {
+                        value: ComparisonResult::Reading(report.read_as(kind.as_deref()).clone().into()),
+                        blobs,
+                    });
+                }
+                false
+            }
+        };
+        Ok(WithBlobs {
+            value: if is_so { ComparisonResult::Yes } else { ComparisonResult::No },
+            blobs: Vec::new(),
+        })
+    }
+}
