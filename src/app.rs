@@ -139,8 +139,15 @@ impl Settlehook {
         };
         let servers = listeners.into_iter().map(|(port, listener)| {
             let router = http::port_router(&self.0, port);
-            Server { port, router, metrics: self.0.metrics.clone(), is_leaving: self.0.is_leaving.clone() }
-                .run(listener, stop.clone())
+            let ingress = (port != Port::Api).then(|| self.0.clone());
+            Server {
+                port,
+                router,
+                ingress,
+                metrics: self.0.metrics.clone(),
+                is_leaving: self.0.is_leaving.clone(),
+            }
+            .run(listener, stop.clone())
         });
         tokio::join!(workers, join_all(servers)).0
     }

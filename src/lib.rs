@@ -41,6 +41,8 @@
 
 #![cfg_attr(not(feature = "cli"), expect(unused, reason = "some items serve the commands alone"))]
 
+#[cfg(all(test, feature = "cli"))]
+mod allocations;
 mod app;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -25,9 +25,9 @@ use subjects::{Subject, cpu_seconds, used_memory};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 async fn latency(figures: &mut Figures, rate: f64) {
-    for name in ["floor", "settlehook"] {
+    for name in ["Verify and SET NX", "settlehook"] {
         let start = async |redis: &Server, sink| match name {
-            "floor" => Subject::naive(Some(&redis.url())).await,
+            "Verify and SET NX" => Subject::naive(Some(&redis.url())).await,
             _ => Subject::settlehook(Some(&redis.url()), sink, "").await,
         };
         let redis = Server::start("").await;
@@ -49,7 +49,7 @@ async fn latency(figures: &mut Figures, rate: f64) {
             tokio::time::sleep(Duration::from_millis(3)).await;
             let started = Instant::now();
             connection.send(Kind::Settle, n).await;
-            arrived.wait_for(|arrived| name == "floor" || *arrived > n).await.unwrap();
+            arrived.wait_for(|arrived| name == "Verify and SET NX" || *arrived > n).await.unwrap();
             took.push(started.elapsed().as_secs_f64() * 1000.0);
         }
         figures.add(&format!("{name}: a lone callback, all the way, ms"), median(took));

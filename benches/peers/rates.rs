@@ -9,8 +9,8 @@ use crate::subjects::{Subject, TODAY, cpu_seconds};
 
 /// Each row, and how many callbacks it gets.
 pub const ROWS: [(&str, usize); 19] = [
-    ("limit", 150_000),
-    ("floor", 100_000),
+    ("Verify only", 150_000),
+    ("Verify and SET NX", 100_000),
     ("adnanh/webhook", 8000),
     ("qhook, delivered", 200),
     ("Redis, adopted", 60_000),
@@ -33,7 +33,7 @@ pub const ROWS: [(&str, usize); 19] = [
 pub async fn measure(figures: &mut Figures, row: &str, count: usize) {
     let redis = Server::start("").await;
     let (store, case) = row.split_once(", ").unwrap_or((row, ""));
-    let url = matches!(store, "Redis" | "floor").then(|| redis.url());
+    let url = matches!(store, "Redis" | "Verify and SET NX").then(|| redis.url());
     match case {
         "delivered" | "pulled" | "three instances" => {
             with_delivery(figures, row, count, url.as_deref()).await
@@ -76,7 +76,7 @@ async fn with_delivery(figures: &mut Figures, row: &str, count: usize, url: Opti
 async fn without_delivery(figures: &mut Figures, row: &str, count: usize, url: Option<&str>, redis: &Server) {
     let (store, case) = row.split_once(", ").unwrap_or((row, ""));
     let (subject, kind) = match (store, case) {
-        ("limit" | "floor", _) => (Subject::naive(url).await, Kind::Settle),
+        ("Verify only" | "Verify and SET NX", _) => (Subject::naive(url).await, Kind::Settle),
         ("adnanh/webhook", _) => (Subject::webhook().await, Kind::Untimed),
         (_, "one task") => (Subject::settlehook(url, None, "").await, Kind::OneTask),
         (_, "expiring") => (Subject::settlehook(url, None, "retention = '1s'").await, Kind::Settle),
@@ -104,7 +104,7 @@ async fn without_delivery(figures: &mut Figures, row: &str, count: usize, url: O
     }
     // Every request has been answered, so exactly as many outcomes have to be stored.
     match (store, case) {
-        ("floor", _) => assert_eq!(redis.run::<usize>("DBSIZE"), count),
+        ("Verify and SET NX", _) => assert_eq!(redis.run::<usize>("DBSIZE"), count),
         (_, "adopted" | "registered" | "duplicates" | "expiring") => {
             assert_eq!(subject.pending().await, count)
         }

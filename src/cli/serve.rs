@@ -104,6 +104,7 @@ async fn open_and_listen(config: Config) -> CliResult<(Settlehook, Ports)> {
     let is_open = CancellationToken::new();
     let answering = ports.listeners.iter().map(|(port, listener)| {
         Server {
+            ingress: None,
             port: *port,
             router: crate::http::starting(),
             metrics: Default::default(),

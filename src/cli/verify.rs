@@ -171,7 +171,14 @@ fn show_callback(source: &Source, callback: &Callback, blobs: &[Blob]) -> CliRes
         ("kind", text(kind)),
         ("task", report.task_id.to_string()),
         ("request", request_id.as_deref().unwrap_or_default().into()),
-        ("state", format!("{} (from {:?})", observation.state, text(&observation.provider_status))),
+        (
+            "state",
+            format!(
+                "{} (from {:?})",
+                observation.state,
+                observation.provider_status.as_deref().unwrap_or_default()
+            ),
+        ),
         ("result", String::from_utf8_lossy(result.unwrap_or_default()).into()),
     ]);
     Ok(())

@@ -11,7 +11,7 @@ use crate::provider::{EventList, Paging, Placeholder, Values};
 
 const OVERLAP: Duration = Duration::from_secs(600);
 
-/// A preset's own table never turns catch-up on.
+/// Catch-up is on only if the user's config has this table. A preset's table only supplies its defaults.
 pub fn catch_up(source: &Table) -> Result<Option<(EventList, CatchingUp)>> {
     let table = source.table("catch_up")?.only(keys::CATCH_UP)?;
     if !table.is_own() {
@@ -20,7 +20,7 @@ pub fn catch_up(source: &Table) -> Result<Option<(EventList, CatchingUp)>> {
     let query = source.table("query")?;
     let has_credentials = table.has_own("headers") || table.has_own("oauth2");
     let credentials = if has_credentials { &table } else { &query };
-    // A header such as `Stripe-Account = "{owner}"` is left out, as it is for a task without an owner.
+    // `{owner}` is let through here, because a header that is only `{owner}` is left out when there is none.
     let refuse = |placeholder: &Placeholder| {
         let why = "is used by `catch_up`, which is about no task and has only {since} and {until}; \
                    give `catch_up` its own `url` and `headers`";
@@ -34,7 +34,7 @@ pub fn catch_up(source: &Table) -> Result<Option<(EventList, CatchingUp)>> {
         has_more: table.optional("has_more", Value::pointer)?,
         paging: paging(&table)?,
     };
-    // `{owner}` has passed above, but can be left out only where it is a whole header.
+    // Building one call finds an `{owner}` in any other place.
     let any_run = Values { window: Some(Default::default()), ..Values::default() };
     if let Err(why) = list.endpoint.call(&list.endpoint.url, any_run) {
         return Err(table.error(format!("is about no task, but {why}; give it its own `url` and `headers`")));

@@ -53,13 +53,13 @@ pub struct Client {
     pub pull: Option<Pull>,
 }
 
-pub(crate) struct Subscription {
+pub struct Subscription {
     pub tasks: bool,
     pub events: Vec<String>,
 }
 
 /// Where notifications are pushed to.
-pub(crate) struct Notify {
+pub struct Notify {
     pub endpoint: NotifyEndpoint,
     pub retry: Retry,
     pub concurrency: usize,
@@ -67,14 +67,14 @@ pub(crate) struct Notify {
     pub rate: Option<f64>,
 }
 
-pub(crate) struct Token {
+pub struct Token {
     secret: SecretString,
     pub(super) digest: TokenDigest,
 }
 
 /// Tokens are compared by digest, so that the time a comparison takes says nothing about them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct TokenDigest([u8; 32]);
+pub struct TokenDigest([u8; 32]);
 
 impl TokenDigest {
     pub fn of(token: &str) -> Self {

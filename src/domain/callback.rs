@@ -6,6 +6,7 @@ use super::named::named;
 use super::observation::Observation;
 use super::payload::Payload;
 use super::time::Time;
+use smol_str::SmolStr;
 
 #[derive(Clone, Debug)]
 pub struct Callback {
@@ -65,9 +66,9 @@ pub struct Hint {
 /// What is kept of the HTTP request, for the journal and for reading it again.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Arrival {
-    pub method: String,
+    pub method: SmolStr,
     /// Only the headers that may be stored. Their names are in lower case.
-    pub headers: Vec<(String, String)>,
+    pub headers: Vec<(SmolStr, SmolStr)>,
     /// The size and hash of the bytes that arrived.
     pub size: u64,
     pub sha256: [u8; 32],
@@ -136,6 +137,12 @@ impl Callback {
     /// Starts the hash by which a forwarded event is deduplicated.
     pub fn forwarding_identity(&self, source: &str) -> Hasher {
         Hasher::default().text(source).text(&self.event_id).optional(self.owner.as_deref())
+    }
+}
+
+impl BodyForm {
+    pub fn is_as_sent(self) -> bool {
+        matches!(self, Self::Exact | Self::Unredacted)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A message is something to be told. It has one notification for each of its recipients.
 
+use super::payload::Payloads;
 use std::time::Duration;
 
 use super::fingerprint::{Fingerprint, Hasher};
@@ -107,7 +108,7 @@ pub(super) fn derived_id(
 }
 
 impl Content {
-    pub fn payloads(&self) -> Vec<Payload> {
+    pub fn payloads(&self) -> Payloads {
         match self {
             Self::Task(task) => task.payloads(),
             Self::Request(request) => request.payloads(),

@@ -6,6 +6,7 @@ use super::named::{Named, named};
 use super::payload::Payload;
 use super::time::Time;
 use crate::json::{Nulls, Pointer, Value};
+use smol_str::SmolStr;
 
 named! {
     /// Where a task stands. `succeeded`, `failed` and `canceled` are terminal.
@@ -60,7 +61,7 @@ named! {
 pub struct Observation {
     pub state: State,
     /// The source's own word for the state.
-    pub provider_status: Option<String>,
+    pub provider_status: Option<SmolStr>,
     pub result: Option<Payload>,
     pub error: Option<Payload>,
     /// A hash of the state and of the compared parts of the result.

@@ -62,3 +62,6 @@ impl Payload {
         self.start as usize..self.start as usize + self.size()
     }
 }
+
+/// The payloads of one message, which has few.
+pub type Payloads = smallvec::SmallVec<[Payload; 4]>;

@@ -9,9 +9,11 @@ use super::ids::{ClientName, ConflictId, EventId, RequestId, TaskId};
 use super::named::named;
 use super::observation::{State, Via};
 use super::payload::Payload;
+use super::payload::Payloads;
 use super::retry::Attempt;
 use super::time::Time;
 use crate::json::Pointer;
+use smol_str::SmolStr;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaskSnapshot {
@@ -22,7 +24,7 @@ pub struct TaskSnapshot {
     pub reference: Option<String>,
     pub metadata: Option<Payload>,
     pub state: State,
-    pub provider_status: Option<String>,
+    pub provider_status: Option<SmolStr>,
     pub result: Option<Payload>,
     pub error: Option<Payload>,
     pub progress: Option<Progress>,
@@ -121,7 +123,7 @@ pub struct RenderedMessage {
 }
 
 impl TaskSnapshot {
-    pub fn payloads(&self) -> Vec<Payload> {
+    pub fn payloads(&self) -> Payloads {
         let progress = self.progress.iter().flat_map(|progress| [progress.result, progress.error]);
         [self.metadata, self.result, self.error].into_iter().chain(progress).flatten().collect()
     }
@@ -143,7 +145,7 @@ impl Progress {
 }
 
 impl RequestSnapshot {
-    pub fn payloads(&self) -> Vec<Payload> {
+    pub fn payloads(&self) -> Payloads {
         self.metadata.into_iter().chain(self.error.as_ref().and_then(|error| error.body)).collect()
     }
 
@@ -155,7 +157,7 @@ impl RequestSnapshot {
 }
 
 impl ConflictSnapshot {
-    pub fn payloads(&self) -> Vec<Payload> {
+    pub fn payloads(&self) -> Payloads {
         let Conflict { confirmed, incoming, evidence, .. } = &self.conflict;
         let sides =
             confirmed.iter().chain(incoming).chain(evidence).flat_map(|side| [side.result, side.error]);

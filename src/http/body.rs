@@ -8,6 +8,7 @@ use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -37,7 +38,7 @@ pub struct Admission {
 #[derive(Default)]
 struct Usage {
     bytes: usize,
-    shares: BTreeMap<String, Share>,
+    shares: BTreeMap<SmolStr, Share>,
     /// The bodies that hold memory and have not fully arrived, by their tickets' numbers.
     uploads: BTreeMap<u64, Upload>,
     tickets: u64,
@@ -50,7 +51,7 @@ struct Share {
 }
 
 struct Upload {
-    share: String,
+    share: SmolStr,
     /// When it last made progress, and how many bytes it held then.
     progress: (Instant, usize),
     evicted: Arc<Notify>,
@@ -60,7 +61,7 @@ struct Upload {
 pub struct Ticket {
     admission: Arc<Admission>,
     /// This has to be a name from the config, which keeps the shares few.
-    share: Arc<str>,
+    share: SmolStr,
     number: Option<u64>,
     bytes: usize,
     is_waiting: bool,
@@ -77,8 +78,8 @@ impl Admission {
 }
 
 impl Usage {
-    fn share(&mut self, name: &str) -> &mut Share {
-        self.shares.entry(name.into()).or_default()
+    fn share(&mut self, name: &SmolStr) -> &mut Share {
+        self.shares.entry(name.clone()).or_default()
     }
 }
 
@@ -191,7 +192,7 @@ impl Ticket {
         let number = *self.number.get_or_insert(usage.tickets);
         let now = (Instant::now(), bytes);
         let upload = usage.uploads.entry(number).or_insert_with(|| Upload {
-            share: self.share.to_string(),
+            share: self.share.clone(),
             progress: now,
             evicted: evicted.clone(),
         });

@@ -43,18 +43,23 @@ impl<P: Into<Problem>> From<P> for Refused {
     responses((status = 200, description = "The event is durably stored", body = Ack)),
 )]
 pub async fn receive(State(state): State<HttpState>, request: Request) -> Response {
+    answer(&state, request).await
+}
+
+/// Whether [`answer`] is what the routers would call for this path.
+pub fn is_hook(path: &str) -> bool {
+    path.strip_prefix("/hooks/").is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/'))
+}
+
+pub async fn answer(state: &HttpState, request: Request) -> Response {
     let rest = request.uri().path().strip_prefix("/hooks/").unwrap_or_default();
     let (name, path_suffix) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    let (name, path_suffix) =
-        (percent_decode_str(name).decode_utf8_lossy().into_owned(), path_suffix.to_owned());
-    let Some(source) = state.config.get().sources.get(name.as_str()).cloned() else {
-        return refuse(
-            &state,
-            &name,
-            false,
-            Problem::new(Code::UnknownSource, "no source of this name is configured").into(),
-        );
+    let name = percent_decode_str(name).decode_utf8_lossy();
+    let Ok(source) = state.config.source(&name) else {
+        let problem = Problem::new(Code::UnknownSource, "no source of this name is configured");
+        return refuse(state, &name, false, problem.into());
     };
+    let path_suffix = path_suffix.to_owned();
     let (head, body) = request.into_parts();
     let query = head.uri.query().unwrap_or_default().into();
     let request = RawRequest {
@@ -67,10 +72,10 @@ pub async fn receive(State(state): State<HttpState>, request: Request) -> Respon
     let answered = match source.answer_query_handshake(&request) {
         Some(answer) => answer.map(respond).map_err(Refused::from),
         None if request.method == Method::HEAD => Ok(().into_response()),
-        None if source.methods.contains(&request.method) => accept(&state, &source, request, body).await,
-        None => return refuse_method(&state, &source, &request.method),
+        None if source.methods.contains(&request.method) => accept(state, &source, request, body).await,
+        None => return refuse_method(state, &source, &request.method),
     };
-    answered.unwrap_or_else(|refused| refuse(&state, &name, true, refused))
+    answered.unwrap_or_else(|refused| refuse(state, &source.name, true, refused))
 }
 
 async fn accept(

@@ -2,18 +2,22 @@
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::Router;
+use axum::body::Body;
 use axum::http::header::{CONNECTION, HeaderValue};
 use axum::http::{Request, StatusCode};
 use axum::response::IntoResponse;
+use axum::response::Response;
+use futures_util::FutureExt;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -22,7 +26,10 @@ use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tower_service::Service;
 
+use super::ingress;
+use super::state::HttpState;
 use crate::domain::{Named, named};
 use crate::telemetry::{Limit, Metrics};
 
@@ -51,6 +58,8 @@ named! {
 pub struct Server {
     pub port: Port,
     pub router: Router,
+    /// With this, callbacks go straight to their handler. The router allocates a dozen times for each request.
+    pub ingress: Option<HttpState>,
     pub metrics: Arc<Metrics>,
     /// While this is set, each answer closes its connection, so that the caller's next one can go elsewhere.
     pub is_leaving: Arc<AtomicBool>,
@@ -140,35 +149,33 @@ impl Server {
         candidates.iter().take(EVICTED_AT_ONCE).for_each(|(_, connection)| connection.evicted.notify_one());
     }
 
+    async fn answer(&self, request: Request<Incoming>, connection: &Connection) -> Response {
+        if head_size(&request) > MAX_HEAD_BYTES {
+            return StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response();
+        }
+        let is_api = || ["/v1/", "/admin/"].iter().any(|start| request.uri().path().starts_with(start));
+        let may_wait = self.port == Port::Api || (self.port == Port::Shared && is_api());
+        *connection.activity.lock() =
+            if may_wait { Activity::MayWait } else { Activity::BusySince(Instant::now()) };
+        let mut response = match self.ingress.as_ref().filter(|_| ingress::is_hook(request.uri().path())) {
+            Some(state) => ingress::answer(state, request.map(Body::new)).await,
+            None => self.router.clone().call(request).await.into_response(),
+        };
+        if self.is_leaving.load(Ordering::Relaxed) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        *connection.activity.lock() = Activity::IdleSince(Instant::now());
+        response
+    }
+
     async fn serve_connection(
         &self,
         mut stream: TcpStream,
-        connection: &Arc<Connection>,
+        connection: &Connection,
         shutdown: CancellationToken,
     ) {
         _ = stream.set_nodelay(true);
-        let router = TowerToHyperService::new(self.router.clone());
-        let service = service_fn(|request: Request<_>| {
-            let is_api = || ["/v1/", "/admin/"].iter().any(|start| request.uri().path().starts_with(start));
-            let may_wait = self.port == Port::Api || (self.port == Port::Shared && is_api());
-            let answer = (head_size(&request) <= MAX_HEAD_BYTES).then(|| router.call(request));
-            let connection = connection.clone();
-            async move {
-                let Some(answer) = answer else {
-                    return Ok(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response());
-                };
-                *connection.activity.lock() =
-                    if may_wait { Activity::MayWait } else { Activity::BusySince(Instant::now()) };
-                let mut response = answer.await;
-                if let Ok(response) = &mut response
-                    && self.is_leaving.load(Ordering::Relaxed)
-                {
-                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-                }
-                *connection.activity.lock() = Activity::IdleSince(Instant::now());
-                response
-            }
-        });
+        let service = service_fn(|request| self.answer(request, connection).map(Ok::<_, Infallible>));
         {
             let mut writer = TimeoutWriter::new(&mut stream);
             writer.set_timeout(Some(WRITE_STALL));

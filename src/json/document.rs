@@ -9,6 +9,8 @@ use std::ops::Range;
 
 use serde::de::{Deserializer, Visitor};
 use serde_json::value::RawValue;
+use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 use super::pointer::Pointer;
 
@@ -30,7 +32,7 @@ pub enum JsonError {
 pub struct Document<'a> {
     text: &'a str,
     /// These are in the order of their opening brackets.
-    containers: Vec<Container>,
+    containers: SmallVec<[Container; 8]>,
     depth: usize,
 }
 
@@ -68,8 +70,8 @@ impl<'a> Document<'a> {
     }
 
     pub(super) fn of_valid(text: &'a str) -> Self {
-        let mut document = Self { text, containers: Vec::new(), depth: 0 };
-        let mut open = Vec::new();
+        let mut document = Self { text, containers: SmallVec::new(), depth: 0 };
+        let mut open = SmallVec::<[_; 8]>::new();
         let mut at = 0;
         while let Some(byte) = text.as_bytes().get(at) {
             match byte {
@@ -165,8 +167,12 @@ impl<'a> Value<'a> {
     }
 
     /// Like [`Value::scalar`], but a boolean is the word `true` or `false`.
-    pub fn word(self) -> Option<String> {
-        if matches!(self.text, "true" | "false") { Some(self.text.into()) } else { self.scalar() }
+    pub fn word(self) -> Option<SmolStr> {
+        match self.string() {
+            Some(bytes) => str::from_utf8(&bytes).ok().map(SmolStr::new),
+            None if matches!(self.text, "true" | "false") => Some(self.text.into()),
+            None => self.scalar().map(SmolStr::from),
+        }
     }
 
     /// Whether any object in it has two members of one name, on which parsers would disagree.

@@ -14,7 +14,7 @@ mod split;
 mod tree;
 
 pub use compare::{Nulls, differences, write_canonical};
-pub use document::{Document, Value};
+pub use document::{Document, JsonError, Value};
 pub use owned::Json;
 pub use pointer::{Pointer, WILDCARD};
 pub use pretty::{is_hidden, pretty};

@@ -4,6 +4,7 @@ use super::field::{Field, unknown_status};
 use super::source::{Query, Source};
 use crate::domain::{Blob, MAX_ID, Named, Observation, State, Via, WithBlobs};
 use crate::json::{Document, Json, Value};
+use smol_str::SmolStr;
 
 impl Source {
     /// Reads a provider's answer to a query. The error says why the answer says nothing about the task.
@@ -40,13 +41,13 @@ impl Source {
             .or_else(|| State::from_name(&status.trim().to_lowercase()))?;
         let [result, error] = [result, error].map(|json| json.map(Json::document));
         let [result, error] = [&result, &error].map(|document| document.as_ref().map(Document::root));
-        (status.len() <= MAX_ID).then(|| self.queried(kind, status, state, result, error))
+        (status.len() <= MAX_ID).then(|| self.queried(kind, status.into(), state, result, error))
     }
 
     fn queried(
         &self,
         kind: Option<&str>,
-        provider_status: String,
+        provider_status: SmolStr,
         state: State,
         result: Option<Value>,
         error: Option<Value>,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::domain::{MAX_ID, State};
 use crate::json::{Item, Pointer, Value};
+use smol_str::{SmolStr, StrExt, format_smolstr};
 
 /// A pointer from an event, or with each leading `^` from the next object that encloses it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,7 +58,12 @@ impl Conditions {
     /// Each path, and whether its value is one of its words.
     pub fn checks(&self, item: &Item) -> impl Iterator<Item = (&Path, bool)> {
         self.0.iter().map(|(path, words)| {
-            (path, path.find(item).and_then(Value::word).is_some_and(|word| words.contains(&word)))
+            (
+                path,
+                path.find(item)
+                    .and_then(Value::word)
+                    .is_some_and(|word| words.iter().any(|known| *known == word)),
+            )
         })
     }
 
@@ -94,21 +100,21 @@ impl Part {
     }
 
     /// An empty text counts as absent.
-    fn text(&self, item: &Item) -> Option<Result<String, String>> {
-        let mut text = match &self.origin {
-            Origin::Text(text) => self.applies(item).then(|| text.clone())?,
+    fn text(&self, item: &Item) -> Option<Result<SmolStr, String>> {
+        let whole = match &self.origin {
+            Origin::Text(text) => self.applies(item).then(|| text.into())?,
             _ => match self.value(item)?.word() {
                 Some(text) => text,
                 None => return Some(Err(format!("{self} is neither a string nor an integer"))),
             },
         };
-        if let Some((_, rest)) = self.after.as_ref().and_then(|after| text.rsplit_once(after)) {
-            text = rest.into();
-        }
-        text.truncate(self.before.as_ref().and_then(|before| text.find(before)).unwrap_or(text.len()));
+        let text =
+            self.after.as_ref().and_then(|after| whole.rsplit_once(after)).map_or(&*whole, |(_, rest)| rest);
+        let text =
+            self.before.as_ref().and_then(|before| text.split_once(before)).map_or(text, |(start, _)| start);
         match text.len() {
             0 => None,
-            1..=MAX_ID => Some(Ok(text)),
+            1..=MAX_ID => Some(Ok(text.into())),
             _ => Some(Err(format!("{self} is longer than {MAX_ID} bytes"))),
         }
     }
@@ -137,17 +143,17 @@ impl Field {
     }
 
     /// The first text that is there. Fails, with the reason, on a value that cannot serve as one.
-    pub fn text(&self, item: &Item) -> Result<Option<String>, String> {
+    pub fn text(&self, item: &Item) -> Result<Option<SmolStr>, String> {
         self.texts(item).next().transpose()
     }
 
-    pub fn texts(&self, item: &Item) -> impl Iterator<Item = Result<String, String>> {
+    pub fn texts(&self, item: &Item) -> impl Iterator<Item = Result<SmolStr, String>> {
         self.0.iter().filter_map(move |place| {
             let mut joined = None;
             for part in place {
                 joined = Some(match (joined, part.text(item)?) {
                     (_, Err(why)) => return Some(Err(why)),
-                    (Some(before), Ok(text)) => format!("{before}:{text}"),
+                    (Some(before), Ok(text)) => format_smolstr!("{before}:{text}"),
                     (None, Ok(text)) => text,
                 });
             }
@@ -190,12 +196,12 @@ pub struct Statuses {
 
 impl Statuses {
     pub fn state(&self, word: &str) -> Option<State> {
-        let word = word.trim().to_lowercase();
+        let word = word.trim().to_lowercase_smolstr();
         self.words.iter().find(|(known, _)| *known == word).map(|(_, state)| *state)
     }
 
     /// The first of a field's words that is known. If none is, this gives all that are there, without a state.
-    pub fn read(&self, field: &Field, item: &Item) -> Result<(String, Option<State>), String> {
+    pub fn read(&self, field: &Field, item: &Item) -> Result<(SmolStr, Option<State>), String> {
         let mut unknown = Vec::new();
         for word in field.texts(item) {
             let word = word?;
@@ -207,7 +213,7 @@ impl Statuses {
         if unknown.is_empty() {
             Err(format!("the status is missing: there is no {field}"))
         } else {
-            Ok((unknown.join(", "), None))
+            Ok((unknown.join(", ").into(), None))
         }
     }
 

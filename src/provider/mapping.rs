@@ -11,6 +11,7 @@ use crate::domain::{
     UnreadableCallback, Via, WithBlobs,
 };
 use crate::json::{Item, Value};
+use smol_str::{SmolStr, format_smolstr};
 
 pub enum Event {
     Callback(Arc<Callback>),
@@ -61,8 +62,13 @@ impl Source {
                 arrival: arrival.clone(),
                 parse_error,
                 task_id: text(&self.mapping.task_id).map(Into::into),
-                event_id: text(&self.mapping.event_id).or_else(|| arrival.signed_id.clone()).map(Into::into),
-                event_type: text(&self.mapping.event_type).or_else(|| arrival.header_type.clone()),
+                event_id: text(&self.mapping.event_id)
+                    .as_deref()
+                    .or(arrival.signed_id.as_deref())
+                    .map(Into::into),
+                event_type: text(&self.mapping.event_type)
+                    .map(String::from)
+                    .or_else(|| arrival.header_type.clone()),
             })
         };
         let value = match self.map_by_kinds(&body) {
@@ -148,13 +154,13 @@ impl Source {
     ) -> Result<Callback, String> {
         let Body { item, arrival, .. } = *body;
         let mapping = kind.map_or(&self.mapping, |kind| &kind.mapping);
-        let event_id = mapping.event_id.text(item)?.or_else(|| arrival.signed_id.clone());
+        let event_id = mapping.event_id.text(item)?.or_else(|| arrival.signed_id.as_ref().map(SmolStr::new));
         let mut callback = Callback {
             event_id: event_id
-                .unwrap_or_else(|| format!("sha256:{}", hex::encode(&arrival.content_hash()[..16])))
+                .unwrap_or_else(|| format_smolstr!("sha256:{}", hex::encode(&arrival.content_hash()[..16])))
                 .into(),
             event_type: signed_type.map(String::from).or_else(|| arrival.header_type.clone()),
-            owner: mapping.owner.text(item)?,
+            owner: mapping.owner.text(item)?.map(String::from),
             arrival: arrival.clone(),
             // A part of a batch that holds no item is passed on with all that encloses it.
             document: if item.is_in_batch && item.value.is_null() {
@@ -216,7 +222,7 @@ impl Source {
 }
 
 impl Kind {
-    fn task_id(&self, item: &Item) -> Option<String> {
+    fn task_id(&self, item: &Item) -> Option<SmolStr> {
         self.mapping.task_id.text(item).ok().flatten()
     }
 

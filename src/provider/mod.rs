@@ -8,6 +8,7 @@ mod body;
 mod callback_url;
 mod cipher;
 mod compose;
+mod decode;
 mod endpoint;
 mod error;
 mod event_list;

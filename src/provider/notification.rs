@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Uri};
+use smol_str::ToSmolStr;
 
 use super::signature::{Algorithm, Encoding, SigningKey};
 use crate::domain::notification::excerpt;
@@ -49,37 +49,41 @@ impl NotifyEndpoint {
     ];
 
     pub fn call(&self, Outgoing { id, replay, body, trace }: Outgoing, now: Time) -> Call {
-        let body = Bytes::from(body);
-        let timestamp = (now.millis() / 1000).to_string();
-        let own = [
-            ("webhook-signature", Some(self.signatures(&id, &timestamp, &body).join(" "))),
-            ("webhook-id", Some(id)),
-            ("webhook-timestamp", Some(timestamp)),
-            ("settlehook-replay", (replay > 0).then(|| replay.to_string())),
-            ("traceparent", trace.as_ref().map(|trace| trace.traceparent())),
-            ("tracestate", trace.and_then(|trace| trace.state)),
-        ];
-        let mut headers = self.headers.clone();
+        let timestamp = now.millis() / 1000;
+        let signatures = self.signatures(&id, &timestamp.to_smolstr(), &body);
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + Self::OWN_HEADERS.len());
+        headers.extend(self.headers.clone());
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        headers.extend(own.into_iter().filter_map(|(name, value)| {
-            Some((HeaderName::from_static(name), HeaderValue::try_from(value?).ok()?))
-        }));
+        let text = |text: String| HeaderValue::try_from(text).ok();
+        let own = [
+            ("webhook-signature", text(signatures)),
+            ("webhook-id", text(id)),
+            ("webhook-timestamp", Some(timestamp.into())),
+            ("settlehook-replay", (replay > 0).then(|| replay.into())),
+            ("traceparent", trace.as_ref().and_then(|trace| text(trace.traceparent()))),
+            ("tracestate", trace.and_then(|trace| text(trace.state?))),
+        ];
+        headers.extend(
+            own.into_iter().filter_map(|(name, value)| Some((HeaderName::from_static(name), value?))),
+        );
         Call {
             method: Method::POST,
             url: self.url.clone(),
             headers,
-            body,
+            body: body.into(),
             timeout: self.timeout,
             max_body: MAX_ANSWER,
             fresh: false,
         }
     }
 
-    pub fn signatures(&self, id: &str, timestamp: &str, body: &[u8]) -> Vec<String> {
+    /// The value of `webhook-signature`.
+    pub fn signatures(&self, id: &str, timestamp: &str, body: &[u8]) -> String {
         let mac = |key: &SigningKey| {
             key.mac(Algorithm::Sha256, &[id.as_bytes(), b".", timestamp.as_bytes(), b".", body])
         };
-        self.keys.iter().map(|key| format!("v1,{}", Encoding::Base64.encode(&mac(key)))).collect()
+        let entries = self.keys.iter().map(|key| ["v1,", &Encoding::Base64.encode(&mac(key))].concat());
+        entries.reduce(|before, next| format!("{before} {next}")).unwrap_or_default()
     }
 
     /// The start of a refusal, for the journal. A gateway may repeat the headers that it was sent, so those are

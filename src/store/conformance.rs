@@ -223,21 +223,21 @@ async fn embedded() {
 }
 
 #[tokio::test]
-async fn standalone() {
+async fn redis_standalone() {
     redis_conforms(Deployment::of(Server::start("").await)).await;
 }
 
 #[tokio::test]
-async fn valkey() {
+async fn redis_valkey() {
     redis_conforms(Deployment::of(Server::start_with(servers::valkey(), "").await)).await;
 }
 
 #[tokio::test]
-async fn sentinel() {
+async fn redis_sentinel() {
     redis_conforms(Deployment::sentinel().await).await;
 }
 
 #[tokio::test]
-async fn cluster() {
+async fn redis_cluster() {
     redis_conforms(Deployment::cluster(0).await).await;
 }

@@ -1,15 +1,16 @@
 //! Prometheus metrics. Every label is a word of ours or a name from the config.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
+use prometheus_client::encoding::{EncodeLabelValue, LabelValueEncoder};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use smol_str::SmolStr;
 
 use super::limits::{Limit, LimitLog};
 use super::recent::{Activity, Recent, Rejection};
@@ -37,7 +38,17 @@ pub struct Metrics {
 /// Counters by a name and a word.
 struct Counters {
     labels: [&'static str; 2],
-    family: Family<[(&'static str, Cow<'static, str>); 2], Counter>,
+    family: Family<[(&'static str, Label); 2], Counter>,
+}
+
+/// A label's value, which is looked up for every callback without an allocation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Label(SmolStr);
+
+impl EncodeLabelValue for Label {
+    fn encode(&self, encoder: &mut LabelValueEncoder) -> std::fmt::Result {
+        EncodeLabelValue::encode(&self.0.as_str(), encoder)
+    }
 }
 
 impl Counters {
@@ -49,7 +60,12 @@ impl Counters {
 
     fn add(&self, name: &str, word: &'static str) {
         let [name_label, word_label] = self.labels;
-        self.family.get_or_create(&[(name_label, name.to_owned().into()), (word_label, word.into())]).inc();
+        self.family
+            .get_or_create(&[
+                (name_label, Label(name.into())),
+                (word_label, Label(SmolStr::new_static(word))),
+            ])
+            .inc();
     }
 }
 

@@ -80,8 +80,12 @@ impl CallbackDetails {
         let arrival = &entry.arrival;
         Self {
             callback: CallbackView::new(key, record, entry),
-            method: arrival.method.clone(),
-            headers: arrival.headers.iter().cloned().collect(),
+            method: arrival.method.to_string(),
+            headers: arrival
+                .headers
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect(),
             exact: arrival.form == BodyForm::Exact && body.is_some(),
             sha256: hex::encode(arrival.sha256),
             body: body.and_then(|body| String::from_utf8(body.into()).ok()),

@@ -34,7 +34,11 @@ pub fn parse_notification(text: &str) -> Result<(Key, NotificationId), Refusal> 
 }
 
 fn spell(prefix: &str, key: Key) -> String {
-    [prefix, &hex::encode(key.bytes())].concat()
+    let bytes = key.bytes();
+    let mut id = vec![0; prefix.len() + 2 * bytes.len()];
+    let (start, digits) = id.split_at_mut(prefix.len());
+    start.copy_from_slice(prefix.as_bytes());
+    hex::encode_to_slice(bytes, digits).ok().and_then(|()| String::from_utf8(id).ok()).unwrap_or_default()
 }
 
 fn parse(prefix: &str, text: &str) -> Option<Key> {

@@ -1,11 +1,13 @@
 //! Notifications, as operators and pulling workers see them.
 
 use serde::Serialize;
+use std::borrow::Cow;
 use utoipa::ToSchema;
 
 use super::task::{AttemptView, text_of};
 use super::words::api_words;
 use super::{conflict, ids};
+use crate::domain::TaskId;
 use crate::domain::message::Content;
 use crate::domain::notification::{DeliveryState, FailedAttempt, FailureCause, NotificationState};
 use crate::domain::{End, Message, Notification, Record, Time, Topic, named};
@@ -90,13 +92,13 @@ pub struct ReplayedView {
 }
 
 /// The id of the task, request, event or conflict that a message is about.
-pub fn subject_of(key: Key, record: &Record, message: &Message) -> String {
+pub fn subject_of<'a>(key: Key, record: &'a Record, message: &'a Message) -> Cow<'a, str> {
     match &message.content {
-        Content::Task(_) => text_of(record.task_id()).unwrap_or_default(),
-        Content::Request(request) => request.id.to_string(),
-        Content::Event(event) => event.id.to_string(),
-        Content::Conflict(snapshot) => conflict::id_of(key, snapshot),
-        Content::Rendered(rendered) => rendered.subject.clone(),
+        Content::Task(_) => record.task_id().map_or("", TaskId::as_str).into(),
+        Content::Request(request) => request.id.as_str().into(),
+        Content::Event(event) => event.id.as_str().into(),
+        Content::Conflict(snapshot) => conflict::id_of(key, snapshot).into(),
+        Content::Rendered(rendered) => rendered.subject.as_str().into(),
     }
 }
 
@@ -113,7 +115,7 @@ impl NotificationView {
             state: notification.public_state(),
             client: notification.recipient.to_string(),
             source: record.source().to_string(),
-            subject: subject_of(key, record, message),
+            subject: subject_of(key, record, message).into(),
             task_id: text_of(record.related_task_id()),
             attempts: notification.attempts,
             last_attempts: notification.failures.iter().map(attempt).collect(),

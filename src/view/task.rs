@@ -178,7 +178,7 @@ impl TaskView {
             reference: task.reference,
             metadata: contents.json(task.metadata)?,
             state: task.state,
-            provider_status: task.provider_status,
+            provider_status: task.provider_status.map(String::from),
             result: contents.json(task.result)?,
             error: contents.json(task.error)?,
             progress: progress.transpose()?,

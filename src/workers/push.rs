@@ -219,7 +219,7 @@ impl Pusher {
         let id = ids::notification(loaded.key, delivery.notification().id);
         let topic = delivery.message().topic.name();
         let source = loaded.record.source().as_str();
-        let subject = subject_of(loaded.key, &loaded.record, delivery.message());
+        let subject = &*subject_of(loaded.key, &loaded.record, delivery.message());
         let attempt = delivery.notification().attempts.saturating_add(1);
         match failed {
             None => info!(client, id, topic, source, subject, attempt, outcome, "notification"),

@@ -159,6 +159,8 @@ async fn a_cluster_primary_that_goes_silent_is_left_for_its_replica() {
     let redis = world.redis.as_ref().unwrap();
     servers::signal(&redis.nodes[0].child, "STOP");
     take_all(&server, 0..60).await;
+    // An empty outbox would prove nothing yet, because its count leaves out the shards that were just down.
+    eventually("all are told", async || (world.told(&server).await.len() >= 60).then_some(())).await;
     assert_eq!(world.told(&server).await.len(), 60);
 }
 

@@ -36,35 +36,43 @@ fn commands_run(redis: &Server) -> u64 {
 }
 
 async fn large_contradictions_of_any_shape_are_decided_while_other_callbacks_go_on(world: World) {
-    let server = world.start(ADOPT).await;
+    world.configure(ADOPT);
+    let mut serve = world.command(&["serve"]);
+    serve.env("TOKIO_WORKER_THREADS", "1");
+    let server = world.spawn(serve);
+    server.ready().await;
     let shapes: [fn(u8) -> String; 2] = [
         |last| format!(r#"{{"{}":[{}{last}]}}"#, "k".repeat(400_000), "0,".repeat(100_000)),
         |last| format!("{}{}{last}{}", "[".repeat(100), "0,".repeat(100_000), "]".repeat(100)),
     ];
-    let contradict = async {
-        for (n, shape) in shapes.iter().enumerate() {
-            for (last, expected) in [(1, "200 applied"), (2, "200 conflict")] {
-                let result = shape(last);
-                let body = format!(
-                    r#"{{"eventId":"E-{last}","taskId":"L-{n}","status":"succeeded","result":{result}}}"#
+    let mut others = 0..;
+    for (n, shape) in shapes.iter().enumerate() {
+        let large = |last: u8| {
+            format!(
+                r#"{{"eventId":"E-{last}","taskId":"L-{n}","status":"succeeded","result":{}}}"#,
+                shape(last)
+            )
+        };
+        assert_eq!(server.hook(large(1)).await.gist(), "200 applied");
+        // The bound is a count, not a time. Work that held up the server's one thread would let two or three pass.
+        let mut passed = 0;
+        let bystander = async {
+            for other in others.by_ref() {
+                assert_eq!(
+                    server.hook(event("E-1", &format!("T-{other}"), "succeeded")).await.gist(),
+                    "200 applied"
                 );
-                assert_eq!(server.hook(body).await.gist(), expected);
+                passed += 1;
             }
+        };
+        tokio::select! {
+            answer = server.hook(large(2)) => assert_eq!(answer.gist(), "200 conflict"),
+            () = bystander => {}
         }
-        for conflict in server.listed("conflicts", 2).await {
-            assert_eq!(server.resolve(&conflict["id"], json!({ "action": "accept" })).await.status, 200);
-        }
-    };
-    let bystander = async {
-        for n in 0.. {
-            // The pause leaves the processor to the large ones; it is not a wait for anything.
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-            assert_eq!(server.hook(event("E-1", &format!("T-{n}"), "succeeded")).await.gist(), "200 applied");
-        }
-    };
-    tokio::select! {
-        () = contradict => {}
-        () = bystander => {}
+        assert!(passed >= 8, "only {passed} callbacks were answered beside the contradiction");
+    }
+    for conflict in server.listed("conflicts", 2).await {
+        assert_eq!(server.resolve(&conflict["id"], json!({ "action": "accept" })).await.status, 200);
     }
 }
 
@@ -110,13 +118,14 @@ async fn unfinished_uploads_give_way_to_a_signed_callback() {
     // Together these hold all of the source's share of memory.
     let upload = head(&format!("x-signature: t={},v1=00\r\n", now())) + &" ".repeat(6_700_000);
     let signed = with(event("E-1", "T-1", "succeeded"), json!({ "result": "x".repeat(2 << 20) }));
-    // Nothing shows when the server has read the uploads. A round in which the callback overtook them is repeated.
-    eventually("an upload gives way to the callback", async || {
-        let _uploads = join_all([(); 5].map(|()| connect(&server.ingress, &upload))).await;
-        let status = server.hook(&signed).await.status;
-        (status == 200 && server.metrics().await.contains("slow_upload")).then_some(())
+    let _uploads = join_all([(); 5].map(|()| connect(&server.ingress, &upload))).await;
+    eventually("the server has read the uploads", async || {
+        has_read_everything(&server.ingress).then_some(())
     })
     .await;
+    // An upload counts as slow once it has stood still for 250 ms.
+    tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    assert_eq!(server.hook(&signed).await.gist(), "200 applied");
     limit_is_shown(&server, "slow_upload").await;
 }
 
@@ -220,4 +229,11 @@ async fn instances_divide_due_work() {
         costs.push(world.node().run::<redis::InfoDict>("INFO stats").get::<u64>("keyspace_hits").unwrap());
     }
     assert!(costs[1] < costs[0] * 3 / 2, "{costs:?}");
+}
+
+/// Whether the kernel holds no unread bytes for any connection to this address.
+fn has_read_everything(address: &str) -> bool {
+    let port = format!(":{:04X} ", address.rsplit(':').next().unwrap().parse::<u16>().unwrap());
+    let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    sockets.lines().filter(|line| line.contains(&port)).all(|line| line.contains(" 00000000:00000000 "))
 }

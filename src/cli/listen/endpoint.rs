@@ -34,7 +34,8 @@ pub async fn run(notify: Arc<Notify>) -> CliResult {
 fn receive(notify: &Notify, headers: &HeaderMap, body: &[u8]) -> StatusCode {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let expected = notify.endpoint.signatures(header("webhook-id"), header("webhook-timestamp"), body);
-    let is_expected = |given: &str| expected.iter().any(|own| own.as_bytes().ct_eq(given.as_bytes()).into());
+    let is_expected =
+        |given: &str| expected.split(' ').any(|own| own.as_bytes().ct_eq(given.as_bytes()).into());
     if !header("webhook-signature").split(' ').any(is_expected) {
         note("A request was refused, because it is not signed with the client's secret.");
         return StatusCode::UNAUTHORIZED;

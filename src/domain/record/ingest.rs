@@ -14,6 +14,7 @@ use crate::domain::snapshot::EventSnapshot;
 use crate::domain::task::{Applied, Task};
 use crate::domain::time::Time;
 use crate::domain::unreadable::{Unreadable, UnreadableCallback};
+use smallvec::SmallVec;
 
 /// How a callback ends. Conflicts are named by `C`, which outside the domain is their id in the API.
 ///
@@ -332,12 +333,9 @@ impl Task {
 
         // A parked callback may turn out to be for any kind, so it has to be new to none of them to be dropped.
         let will_park = self.client().is_none() && cx.policy.adopting().is_none();
-        let readings = if will_park { report.readings().collect() } else { vec![reading] };
-        let unseen: Vec<_> = readings
-            .into_iter()
-            .filter_map(Reading::identity)
-            .filter(|identity| !self.has_seen(*identity, cx))
-            .collect();
+        let readings = report.readings().filter(|one| will_park || std::ptr::eq(*one, reading));
+        let unseen: SmallVec<[_; 2]> =
+            readings.filter_map(Reading::identity).filter(|identity| !self.has_seen(*identity, cx)).collect();
         if unseen.is_empty() {
             return TaskVerdict::Applied(Applied::routine(Outcome::Duplicate));
         }

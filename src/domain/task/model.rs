@@ -17,6 +17,7 @@ use crate::domain::registration::Registration;
 use crate::domain::rules::{Verdict, judge};
 use crate::domain::snapshot::{Progress, TaskSnapshot};
 use crate::domain::time::Time;
+use smol_str::SmolStr;
 
 /// How long `task.settled` waits for a query to bring the result.
 const RESULT_WAIT: Duration = Duration::from_secs(30);
@@ -29,7 +30,7 @@ pub struct Task {
     /// Whether the provider has reported it as running.
     pub running: bool,
     /// The source's word for the open state.
-    pub provider_status: Option<String>,
+    pub provider_status: Option<SmolStr>,
     /// The latest progress, with the hash of its details. It is kept only if some client wants it.
     pub progress: Option<(Progress, Fingerprint)>,
     pub settlement: Option<Settlement>,

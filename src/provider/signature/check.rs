@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::Uri;
+use smallvec::SmallVec;
 
 use super::public_key::PublicKey;
 use super::scheme::{Credentials, Location, Scheme};
@@ -51,7 +52,7 @@ pub struct Verified<'a> {
 /// The values at the first of some places that has any.
 pub struct Found<'a> {
     pub at: &'a Location,
-    pub values: Vec<Cow<'a, str>>,
+    pub values: SmallVec<[Cow<'a, str>; 1]>,
 }
 
 impl<'a> Check<'a> {
@@ -70,7 +71,7 @@ impl<'a> Check<'a> {
         'a: 'b,
     {
         for at in places {
-            let mut values: Vec<Cow<str>> = match at {
+            let mut values: SmallVec<[Cow<str>; 1]> = match at {
                 Location::Header(name) => self
                     .request
                     .headers

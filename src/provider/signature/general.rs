@@ -9,6 +9,7 @@ use super::template::Piece;
 use crate::domain::sha256;
 use crate::json::{Document, Item, split};
 use crate::provider::error::ReceiveError;
+use smallvec::SmallVec;
 
 /// What a template is filled with, besides the request.
 #[derive(Clone, Copy, Default)]
@@ -63,7 +64,8 @@ fn verify_one<'a>(scheme: &Scheme, check: &Check<'a>, fields: Option<&Item>) -> 
     let signed_at = is_timed.then(|| parse_timestamp(timestamp, at)).transpose()?;
 
     let id = id.as_ref().map(|id| id.first());
-    let urls = if scheme.signed.has(&Piece::Url) { check.urls() } else { vec![String::new()] };
+    let urls: SmallVec<[_; 1]> =
+        if scheme.signed.has(&Piece::Url) { check.urls().into() } else { [String::new()].into() };
     let candidates = urls.iter().map(|url| TemplateValues {
         id: id.unwrap_or_default(),
         timestamp,
@@ -133,7 +135,7 @@ pub fn message<'a>(
     scheme: &'a Scheme,
     check: &Check<'a>,
     values: TemplateValues<'a>,
-) -> Result<Vec<Cow<'a, [u8]>>> {
+) -> Result<SmallVec<[Cow<'a, [u8]>; 8]>> {
     let body: &[u8] = check.content;
     let owned = |text: String| Cow::Owned(text.into_bytes());
     let found = |at: Location| check.find(&[at], None).map(|found| owned(found.first().into()));

@@ -64,7 +64,7 @@ impl Converter<'_> {
         let created_at = time(old.created_at);
         let mut task = Task {
             running: old.running,
-            provider_status: old.provider_status,
+            provider_status: old.provider_status.map(Into::into),
             deadline: deadline_state(&old.tracking),
             missed_deadlines: old.tracking.missed_deadlines,
             queries: old.tracking.queries,
@@ -304,7 +304,7 @@ impl Converter<'_> {
     fn observation(&mut self, old: v1::Observation) -> Result<Observation> {
         Ok(Observation {
             state: old.state.into(),
-            provider_status: old.provider_status,
+            provider_status: old.provider_status.map(Into::into),
             result: self.payload(old.result)?,
             error: self.payload(old.error)?,
             content: Fingerprint(old.content),

@@ -29,6 +29,7 @@ use crate::domain::task::{
 use crate::domain::*;
 use crate::json::Pointer;
 use crate::schema::unreadable::Defect;
+use smol_str::SmolStr;
 
 impl WireValue for Record {
     fn write(&self, encoder: &mut Encoder) {
@@ -91,7 +92,7 @@ message!(BulkItem { 1 id: String, 2 about: Option<String>, 3 outcome: String, })
 // Tasks.
 
 message!(Task {
-    1 status: RegistrationStatus, 2 registration: Registration, 3 running: bool, 4 provider_status: Option<String>,
+    1 status: RegistrationStatus, 2 registration: Registration, 3 running: bool, 4 provider_status: Option<SmolStr>,
     5 progress: Option<(Progress, Fingerprint)>, 6 settlement: Option<Settlement>, 7 deadline: DeadlineState,
     8 missed_deadlines: u32, 9 untracked: bool, 10 poll: PollState, 11 queries: u32, 12 backoff_step: u32,
     13 failing_since: Option<Time>, 14 seen: Vec<Fingerprint>, 15 parked: Vec<Parked>, 16 conflicts: Conflicts,
@@ -153,7 +154,7 @@ message!(HistoryEntry {
 });
 message!(Erasure { 1 at: Time, 2 by: String, 3 note: Option<String>, });
 message!(Observation {
-    1 state: State, 2 provider_status: Option<String>, 3 result: Option<Payload>, 4 error: Option<Payload>,
+    1 state: State, 2 provider_status: Option<SmolStr>, 3 result: Option<Payload>, 4 error: Option<Payload>,
     5 content: Fingerprint, 6 details: Fingerprint, 7 via: Via, 8 event_id: Option<EventId>, 9 owner: Option<String>,
     10 at: Time,
 });
@@ -216,7 +217,7 @@ message!(CallbackEntry {
 
 numbered!(Importance { 0 Routine, 1 OpenedConflict, 2 Corrected, 3 Settled, });
 message!(Arrival {
-    1 method: String, 2 headers: Vec<(String, String)>, 3 size: u64, 4 sha256: [u8; 32], 5 document_hash: Option<[u8; 32]>,
+    1 method: SmolStr, 2 headers: Vec<(SmolStr, SmolStr)>, 3 size: u64, 4 sha256: [u8; 32], 5 document_hash: Option<[u8; 32]>,
     6 body: Option<Payload>, 7 form: BodyForm, 8 signed_id: Option<String>, 9 header_type: Option<String>,
     10 origin: Origin,
 });
@@ -246,7 +247,7 @@ one_of!(Content {
 });
 message!(TaskSnapshot {
     1 kind: Option<String>, 2 client: ClientName, 3 owner: Option<String>, 4 request_id: Option<RequestId>,
-    5 reference: Option<String>, 6 metadata: Option<Payload>, 7 state: State, 8 provider_status: Option<String>,
+    5 reference: Option<String>, 6 metadata: Option<Payload>, 7 state: State, 8 provider_status: Option<SmolStr>,
     9 result: Option<Payload>, 10 error: Option<Payload>, 11 progress: Option<Progress>, 12 revision: u32,
     13 settled_by: Option<Via>, 14 created_at: Time, 15 settled_at: Option<Time>, 16 open_conflicts: Vec<ConflictId>,
     17 tracked: bool,

@@ -96,7 +96,7 @@ impl Notifications {
                 let id = record.replay(target, &command, cx);
                 let message = id.and_then(|id| record.journal().notification(id)).map(|(message, _)| message);
                 let subject = message.map(|message| subject_of(key, record, message)).unwrap_or_default();
-                Ok(id.map(|id| ReplayedView { id: ids::notification(key, id), subject }))
+                Ok(id.map(|id| ReplayedView { id: ids::notification(key, id), subject: subject.into() }))
             });
         Ok(replayed.await?.0)
     }

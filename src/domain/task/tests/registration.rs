@@ -111,7 +111,7 @@ fn shrinking_keeps_who_and_when_and_lets_go_of_every_value() {
     assert_eq!((shrunk.created_at.millis(), shrunk.settled_at().map(Time::millis)), (1000, Some(2000)));
     assert_eq!(
         (shrunk.status, shrunk.snapshot().unwrap().payloads()),
-        (RegistrationStatus::Shrunk, Vec::new())
+        (RegistrationStatus::Shrunk, Default::default())
     );
     assert!(shrunk.conflicts.all.is_empty() && task.record.journal.callbacks.is_empty());
 }
