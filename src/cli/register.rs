@@ -1,7 +1,8 @@
 //! `register`: registers a task, as an application would.
 
 use hyper::Method;
-use serde_json::json;
+
+use std::collections::BTreeMap;
 
 use super::admin::segment;
 use super::client::AsClient;
@@ -24,16 +25,23 @@ pub struct Args {
     kind: Option<String>,
     #[arg(long)]
     owner: Option<String>,
+    /// What a success has to show, such as '{"/amount": 1900}'
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| Json::parse(text))]
+    expect: Option<Json>,
     #[command(flatten)]
     client: AsClient,
 }
 
 pub async fn run(
     origin: &ConfigOrigin,
-    Args { source, task_id, reference, kind, owner, client }: Args,
+    Args { source, task_id, reference, kind, owner, expect, client }: Args,
 ) -> CliResult {
     let path = format!("/v1/tasks/{}/{}", segment(&source), segment(&task_id));
-    let body = Json::of(&json!({ "reference": reference, "kind": kind, "owner": owner }));
+    let texts = [("reference", reference), ("kind", kind), ("owner", owner)]
+        .map(|(name, text)| (name, Json::of(&text)));
+    let body = Json::of(
+        &texts.into_iter().chain(expect.map(|expect| ("expect", expect))).collect::<BTreeMap<_, _>>(),
+    );
     let task = client.open(origin)?.call(Method::PUT, &path, Some(body)).await?;
     say(plain(&format!(
         "{task_id} is registered for {}, and is {}.",

@@ -109,17 +109,22 @@ impl CallTable<'_> {
     }
 }
 
-/// A preset's own table never turns queries on.
+/// A preset's own table never turns queries on, and neither does `lag` alone.
 pub fn query(parent: &Table) -> Result<Option<(Query, Polling)>> {
     let table = parent.table("query")?.only(keys::QUERY)?;
-    if !table.is_own() {
+    if !table.is_own_beyond("lag") {
         return Ok(None);
     }
     let refuse = |placeholder: &Placeholder| {
         placeholder.is_time().then_some("can hold {since} and {until} only in `catch_up`")
     };
+    let calls = CallTable { table: table.clone(), query: table.clone(), refuse };
+    // A preset's `failure_url` belongs to the preset's `url`.
+    let failure_url = table.get("failure_url").filter(|url| url.is_own() || !table.has_own("url"));
     let query = Query {
-        endpoint: CallTable { table: table.clone(), query: table.clone(), refuse }.endpoint(&table)?,
+        endpoint: calls.endpoint(&table)?,
+        failure_url: failure_url.map(|url| calls.url(&url)).transpose()?,
+        expires_at: table.or("expires_at", Field::default(), field)?,
         status: table.or("status", Field::at("/status"), field)?,
         result: table.or("result", Field::at("/result"), field)?,
         error: table.or("error", Field::at("/error"), field)?,
@@ -130,6 +135,8 @@ pub fn query(parent: &Table) -> Result<Option<(Query, Polling)>> {
         max_interval: table.or("max_interval", Duration::from_secs(600).max(interval), Value::duration)?,
         timeout: query.endpoint.timeout,
         fetch_result: table.or("fetch_result", false, Value::flag)?,
+        // Without a place for the error in a callback, only a query can explain a failure.
+        fetch_error: table.or("fetch_error", parent.table("fields")?.get("error").is_none(), Value::flag)?,
     };
     Ok(Some((query, polling)))
 }

@@ -34,6 +34,8 @@ fn part(value: &Value) -> Result<Part> {
         return Ok(Origin::At(path(value)?).into());
     }
     let table = value.table()?.only(keys::PART)?;
+    let mut wanted = conditions(&table.table("where")?)?;
+    let mut unwanted = conditions(&table.table("unless")?)?;
     let origin = match (
         table.optional("at", path)?,
         table.optional("text", Value::text)?,
@@ -43,11 +45,18 @@ fn part(value: &Value) -> Result<Part> {
         (None, Some(text), None) => Origin::Text(text),
         (None, None, Some(array)) => Origin::FirstOf {
             array,
-            wanted: conditions(&table.table("where")?)?,
-            unwanted: conditions(&table.table("unless")?)?,
+            wanted: std::mem::take(&mut wanted),
+            unwanted: std::mem::take(&mut unwanted),
         },
         _ => return Err(table.error("needs exactly one of `join`, `at`, `text` and `first_of`")),
     };
     let mark = |key| table.optional(key, Value::text).map(|mark| mark.filter(|mark| !mark.is_empty()));
-    Ok(Part { origin, guard: table.optional("if", path)?, after: mark("after")?, before: mark("before")? })
+    Ok(Part {
+        origin,
+        wanted,
+        unwanted,
+        guard: table.optional("if", path)?,
+        after: mark("after")?,
+        before: mark("before")?,
+    })
 }

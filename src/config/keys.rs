@@ -31,10 +31,21 @@ pub const SOURCE: Keys = &[
     "type_header", "task_required", "redact", "signature", "handshake", "fields", "statuses", "kinds", "submit",
     "query", "journal", "journal_headers", "keep_ignored", "public_keys", "decrypt_keys", "keys_url", "account",
     "verify_token", "methods", "charset", "unwrap", "split", "ignore", "confirm", "answer", "owner_case",
-    "kinds_share_ids", "on_deadline", "on_unclaimed", "catch_up",
+    "kinds_share_ids", "on_deadline", "on_unclaimed", "catch_up", "charset_field",
 ];
-pub const KIND: Keys =
-    &["events", "when", "ids", "id_prefix", "fields", "statuses", "compare", "allow", "deadline", "query"];
+pub const KIND: Keys = &[
+    "events",
+    "when",
+    "ids",
+    "id_prefix",
+    "fields",
+    "statuses",
+    "compare",
+    "allow",
+    "deadline",
+    "query",
+    "registered_only",
+];
 #[rustfmt::skip]
 pub const SIGNATURE: Keys = &[
     "scheme", "header", "separator", "prefix", "signed", "algorithm", "encoding", "key_form", "timestamp_header",
@@ -46,8 +57,19 @@ pub const UNWRAP: Keys =
     &["field", "encoding", "cipher", "key_form", "nonce", "associated_data", "keep_envelope"];
 pub const ANSWER: Keys = &["body", "content_type", "events"];
 pub const HANDSHAKE: Keys = &["event", "echo", "sign", "when", "token_query", "challenge_query"];
-pub const FIELDS: Keys =
-    &["event_id", "event_type", "task_id", "status", "result", "error", "owner", "request_id"];
+pub const FIELDS: Keys = &[
+    "event_id",
+    "event_type",
+    "task_id",
+    "status",
+    "result",
+    "error",
+    "owner",
+    "request_id",
+    "occurred_at",
+    "related_id",
+];
+pub const REDACT: Keys = &["at", "unless"];
 pub const JOIN: Keys = &["join"];
 pub const PART: Keys = &["at", "text", "first_of", "where", "unless", "if", "after", "before"];
 pub const STATUSES: Keys = &["pending", "running", "succeeded", "failed", "canceled", "hint"];
@@ -67,5 +89,5 @@ pub const CATCH_UP: Keys = &[
 #[rustfmt::skip]
 pub const QUERY: Keys = &[
     "url", "base_url", "account", "headers", "status", "result", "error", "interval", "max_interval", "fetch_result",
-    "rate", "timeout", "max_body", "oauth2",
+    "rate", "timeout", "max_body", "oauth2", "lag", "fetch_error", "expires_at", "failure_url",
 ];

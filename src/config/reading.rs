@@ -10,6 +10,7 @@ use super::fields::conditions;
 use super::keys;
 use super::signature::Verification;
 use super::table::{Result, Table, Value};
+use crate::json::RedactedPlace;
 use crate::json::{Pointer, Redaction, WILDCARD};
 use crate::provider::signature::{KeyForm, Location, SchemeKind, SigningKey};
 use crate::provider::{
@@ -42,6 +43,7 @@ pub fn decoder(source: &Table) -> Result<BodyDecoder> {
         format: source.or("body", BodyFormat::Json, Value::word)?,
         form_field: source.optional("form_field", Value::text)?,
         charset: source.or("charset", UTF_8, |value| value.parsed(charset))?,
+        charset_field: source.optional("charset_field", Value::text)?.filter(|name| !name.is_empty()),
         max_body: source.or("max_body", DEFAULT_MAX_BODY, Value::size)?,
     })
 }
@@ -99,19 +101,30 @@ pub fn redaction(
 ) -> Result<Redaction> {
     let mut redaction = Redaction { token_form: Some(TOKEN_FORM), ..Redaction::default() };
     for list in source.get("redact").into_iter().chain(signature.all("redact")) {
-        redaction.names.extend(list.list(Value::text)?.into_iter().filter(|name| !name.starts_with('/')));
-        redaction.pointers.extend(
-            list.list(|value| value.text()?.starts_with('/').then(|| value.pointer()).transpose())?
-                .into_iter()
-                .flatten(),
-        );
+        list.list(|entry| {
+            if entry.is_table() {
+                let table = entry.table()?.only(keys::REDACT)?;
+                let unless = conditions(&table.table("unless")?)?
+                    .0
+                    .into_iter()
+                    .map(|(path, words)| (path.pointer, words));
+                redaction
+                    .places
+                    .push(RedactedPlace { at: table.required("at")?.pointer()?, unless: unless.collect() });
+            } else if entry.text()?.starts_with('/') {
+                redaction.places.push(entry.pointer()?.into());
+            } else {
+                redaction.names.push(entry.text()?);
+            }
+            Ok(())
+        })?;
     }
     for scheme in &verification.schemes {
         let in_fields = scheme
             .proof
             .iter()
             .filter_map(|at| if let Location::Field(path) = at { Some(path.pointer.clone()) } else { None });
-        redaction.pointers.extend(in_fields.filter(|_| !scheme.covers_body()));
+        redaction.places.extend(in_fields.filter(|_| !scheme.covers_body()).map(RedactedPlace::from));
         if matches!(scheme.kind, SchemeKind::Token | SchemeKind::Basic | SchemeKind::Feishu) {
             for token in verification.credentials.secrets.iter().map(SigningKey::expose_written) {
                 redaction.tokens.extend([
@@ -123,9 +136,13 @@ pub fn redaction(
         }
     }
     redaction.tokens.dedup();
-    let from_items: Vec<_> =
-        items.iter().flat_map(|item| redaction.pointers.iter().map(|pointer| item.join(pointer))).collect();
-    redaction.pointers.extend(from_items);
+    let from_items: Vec<_> = items
+        .iter()
+        .flat_map(|item| {
+            redaction.places.iter().map(|place| RedactedPlace { at: item.join(&place.at), ..place.clone() })
+        })
+        .collect();
+    redaction.places.extend(from_items);
     Ok(redaction)
 }
 
@@ -175,7 +192,13 @@ pub fn answer(source: &Table) -> Result<Option<FixedAnswer>> {
     let content_type =
         |value: &Value| value.parsed(|text| HeaderValue::from_str(text).or(Err("must be one line of text")));
     let answer = IngressResponse {
-        body: table.required("body")?.text()?.into(),
+        body: table.required("body")?.parsed(|text| {
+            if text.contains("{/") {
+                Err("is sent as it is, so it cannot hold a field such as {/id}")
+            } else {
+                Ok(text.to_owned().into())
+            }
+        })?,
         content_type: table.or("content_type", HeaderValue::from_static("text/plain"), content_type)?,
     };
     Ok(Some(FixedAnswer { answer, events: table.list("events", Value::text)? }))

@@ -11,8 +11,9 @@ use super::model::Client;
 use super::signature::{self, Verification};
 use super::table::{Result, Table, Value, suggest};
 use super::{calls, catch_up, keys, reading, submit};
+use crate::domain::policy::OnUnclaimed;
 use crate::domain::policy::{self, ClientGrant, Moves, OnConflict, Rules, Subscriber, UnknownTask};
-use crate::domain::{ClientName, Named, Policy, State, parse_duration};
+use crate::domain::{ClientName, Named, Policy, State};
 use crate::provider::presets::PRESETS;
 use crate::provider::{CallLimits, Field, FieldMapping, Kind, Source, Statuses};
 
@@ -35,7 +36,8 @@ pub fn source(name: &str, own: &Table, clients: &Clients) -> Result<Source> {
     let wants_confirming = table.or("confirm", false, Value::flag)?;
 
     let kind_tables = table.table("kinds")?.named(keys::KIND)?;
-    let (mapping, rules) = mapping(&table, kind_tables.is_empty())?;
+    let has_own_tasks = kind_tables.is_empty();
+    let (mapping, rules) = mapping(&table, has_own_tasks, has_own_tasks)?;
     let mut policy =
         Policy { rules, names_owners: !mapping.owner.is_unset(), ..source_policy(name, &table, clients)? };
     let mut kinds = Vec::new();
@@ -45,11 +47,18 @@ pub fn source(name: &str, own: &Table, clients: &Clients) -> Result<Source> {
         policy.names_owners |= !kind.mapping.owner.is_unset();
         kinds.push(kind);
     }
+    if !has_own_tasks && !policy.is_queried() {
+        // No kind has a URL, so a `query` table that the user wrote lacks one.
+        calls::query(&table)?;
+    }
     let mut warnings = credential_warnings(name, &verification);
     let (submit, submitting) = submit::submit(name, &table, &verification, &policy, &mut warnings)?.unzip();
     let (event_list, catching_up) = catch_up::catch_up(&table)?.unzip();
     policy.submitting = submitting;
     policy.catching_up = catching_up;
+    warnings.extend(
+        event_list.as_ref().and_then(|list| uncaught_types_warning(name, &policy.forward, &list.events)),
+    );
     if policy.on_conflict == OnConflict::AskProvider && !policy.is_queried() {
         return Err(table
             .required("on_conflict")?
@@ -66,7 +75,7 @@ pub fn source(name: &str, own: &Table, clients: &Clients) -> Result<Source> {
         kinds.iter().filter(|kind| wants_confirming && policy.is_queried() && kind.mapping.query.is_none());
     for kind in unconfirmed {
         let why = format!("needs a way to ask about the kind `{}`; give it a `query` table", kind.name);
-        if table.has_own("confirm") {
+        if table.has_own("confirm") && table.table("kinds")?.table(&kind.name)?.is_own() {
             return Err(table.required("confirm")?.error(why));
         }
         warnings.push(format!("`{name}` {why}, or its callbacks decide without being confirmed"));
@@ -118,6 +127,15 @@ pub fn source(name: &str, own: &Table, clients: &Clients) -> Result<Source> {
     })
 }
 
+/// A pattern counts as covered if it matches as a plain text, as `charge.*` does under `*`.
+fn uncaught_types_warning(source: &str, forwarded: &[String], listed: &[String]) -> Option<String> {
+    let missed =
+        forwarded.iter().find(|pattern| !listed.is_empty() && !policy::matches_any(listed, pattern))?;
+    Some(format!(
+        "`{source}` forwards {missed:?}, but its catch-up would never recover such an event; add that to `catch_up.events`"
+    ))
+}
+
 fn credential_warnings(source: &str, verification: &Verification) -> Vec<String> {
     let credentials = &verification.credentials;
     let mut warnings = Vec::new();
@@ -151,10 +169,6 @@ fn source_policy(source: &str, table: &Table, clients: &Clients) -> Result<Polic
             owner_case,
         })
     });
-    let span_or_zero = |value: &Value| match value.text().ok().and_then(|text| parse_duration(&text)) {
-        Some(Duration::ZERO) => Ok(Duration::ZERO),
-        _ => value.duration(),
-    };
     let policy = Policy {
         unknown_task: table.or("unknown_task", default.unknown_task, Value::word)?,
         client: client_grant(source, table, clients)?,
@@ -166,16 +180,25 @@ fn source_policy(source: &str, table: &Table, clients: &Clients) -> Result<Polic
         retention,
         remember: remember.max(retention),
         journal: table.or("journal", default.journal, Value::flag)?,
-        keep_ignored: table.or("keep_ignored", default.keep_ignored.min(retention), span_or_zero)?,
+        keep_ignored: table.or(
+            "keep_ignored",
+            default.keep_ignored.min(retention),
+            Value::duration_or_zero,
+        )?,
         on_conflict: table.or("on_conflict", default.on_conflict, Value::word)?,
         on_deadline: table.or("on_deadline", default.on_deadline, Value::word)?,
         on_unclaimed: table.or("on_unclaimed", default.on_unclaimed, Value::word)?,
         ..default
     };
-    if policy.client.is_none() && (policy.unknown_task == UnknownTask::Adopt || !policy.forward.is_empty()) {
-        let cause = table.get(if policy.forward.is_empty() { "unknown_task" } else { "forward" });
-        let fix = "needs someone to tell; add `client = \"NAME\"` to the source";
-        return Err(cause.map_or_else(|| table.error(fix), |value| value.error(fix)));
+    let needs_client = [
+        ("forward", !policy.forward.is_empty()),
+        ("unknown_task", policy.unknown_task == UnknownTask::Adopt),
+        ("on_unclaimed", policy.on_unclaimed == OnUnclaimed::Adopt),
+    ];
+    if let Some((key, _)) = needs_client.iter().find(|(_, is_set)| *is_set && policy.client.is_none()) {
+        return Err(table
+            .required(key)?
+            .error("needs someone to tell; add `client = \"NAME\"` to the source"));
     }
     Ok(policy)
 }
@@ -198,19 +221,27 @@ fn kind(name: &str, own: Table, source: &Table) -> Result<(Kind, Rules)> {
     if let Some(rate) = own.table("query")?.get("rate") {
         return Err(rate.error("is one for the whole source; move it to the source's own `query` table"));
     }
+    // A later release may add a kind, or one of these keys, to a preset. That must not break a config that was valid.
+    let is_redefined = own.has_own("events") || own.table("fields")?.has_own("task_id");
+    let registered_only = own.get("registered_only").filter(|flag| flag.is_own() || !is_redefined);
+    let is_registered_only = registered_only.map_or(Ok(false), |flag| flag.flag())?;
+    let is_own = own.is_own();
     let table = own.over(source);
-    let (mapping, rules) = mapping(&table, true)?;
+    let (mapping, rules) = mapping(&table, true, is_own || table.table("query")?.get("url").is_some())?;
     if mapping.task_id.is_unset() {
         return Err(table.error("needs `fields.task_id`"));
     }
-    Ok((Kind { name: name.into(), events, when, ids, id_prefixes, mapping }, rules))
+    Ok((
+        Kind { name: name.into(), events, when, ids, id_prefixes, is_registered_only, mapping },
+        Rules { is_registered_only, ..rules },
+    ))
 }
 
 /// `has_tasks` is false for a source's own mapping when its tasks are all of its kinds.
-fn mapping(table: &Table, has_tasks: bool) -> Result<(FieldMapping, Rules)> {
+fn mapping(table: &Table, has_tasks: bool, may_query: bool) -> Result<(FieldMapping, Rules)> {
     let fields = table.table("fields")?.only(keys::FIELDS)?;
     let at = |key| fields.or(key, Field::default(), field);
-    let (query, polling) = if has_tasks { calls::query(table)?.unzip() } else { (None, None) };
+    let (query, polling) = if may_query { calls::query(table)?.unzip() } else { (None, None) };
     let mapping = FieldMapping {
         event_id: at("event_id")?,
         event_type: at("event_type")?,
@@ -220,6 +251,8 @@ fn mapping(table: &Table, has_tasks: bool) -> Result<(FieldMapping, Rules)> {
         error: at("error")?,
         owner: at("owner")?,
         request_id: at("request_id")?,
+        occurred_at: at("occurred_at")?,
+        related_id: at("related_id")?,
         statuses: statuses(&table.table("statuses")?.only(keys::STATUSES)?)?,
         query,
     };
@@ -235,7 +268,15 @@ fn mapping(table: &Table, has_tasks: bool) -> Result<(FieldMapping, Rules)> {
         allow: table.or("allow", default.allow, moves)?,
         deadline: table.or("deadline", default.deadline, |value| value.parsed(str::parse))?,
         polling,
+        lag: table.table("query")?.or("lag", default.lag, Value::duration_or_zero)?,
+        is_registered_only: false,
     };
+    let has_evidence = !has_tasks || !mapping.occurred_at.is_unset() || mapping.query.is_some();
+    if let Some(state) = rules.allow.cycle().filter(|_| !has_evidence && table.has_own("allow")) {
+        return Err(table.required("allow")?.error(format_args!(
+            "has a cycle through `{state}`, and nothing tells which outcome came later; add `fields.occurred_at` or a `query` table, or remove a move"
+        )));
+    }
     Ok((mapping, rules))
 }
 
@@ -265,9 +306,11 @@ fn statuses(table: &Table) -> Result<Statuses> {
 fn moves(value: &Value) -> Result<Moves> {
     let terminal = |name: &str| State::from_name(name.trim()).filter(|state| state.is_terminal());
     let one = |text: &str| {
-        let found = text.split_once("->").and_then(|(from, to)| terminal(from).zip(terminal(to)));
+        let found = text
+            .split_once("->")
+            .and_then(|(from, to)| terminal(from).zip(terminal(to)))
+            .filter(|(from, to)| from != to);
         found.ok_or(r#"must hold moves between succeeded, failed and canceled, such as "succeeded->failed""#)
     };
-    Moves::new(value.list(|item| item.parsed(one))?)
-        .map_err(|state| value.error(format_args!("has a cycle through `{state}`; remove one of its moves")))
+    Ok(Moves::new(value.list(|item| item.parsed(one))?))
 }

@@ -99,6 +99,11 @@ impl<'a> Table<'a> {
         self.layers.iter().any(|(_, own)| *own)
     }
 
+    /// Whether the user wrote this table for any other reason than to set `key`.
+    pub fn is_own_beyond(&self, key: &str) -> bool {
+        self.layers.iter().any(|(layer, own)| *own && (layer.len() != 1 || !layer.contains_key(key)))
+    }
+
     pub fn has_preset(&self) -> bool {
         self.layers.iter().any(|(_, own)| !own)
     }
@@ -359,6 +364,13 @@ impl<'a> Value<'a> {
         span.filter(|span| (Duration::from_millis(1)..=CENTURY).contains(span)).ok_or_else(|| {
             self.error(r#"must be a duration from "1ms" to 100 years, such as "250ms", "30s" or "7d""#)
         })
+    }
+
+    pub fn duration_or_zero(&self) -> Result<Duration> {
+        match self.text().ok().and_then(|text| parse_duration(&text)) {
+            Some(Duration::ZERO) => Ok(Duration::ZERO),
+            _ => self.duration(),
+        }
     }
 
     pub fn size(&self) -> Result<usize> {

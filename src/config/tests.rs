@@ -26,7 +26,7 @@ fn a_mistake_names_its_line_and_the_fix_and_no_secret() {
         ("tolerence = '5m'", 6, "did you mean `tolerance`"),
         ("tolerance = 'hush-3'", 6, "such as \"250ms\""),
         ("preset = 'strype'", 6, "did you mean `stripe`"),
-        ("allow = ['succeeded->failed', 'failed->succeeded']", 6, "cycle"),
+        ("allow = ['succeeded->failed', 'failed->succeeded']\nfields.occurred_at = []", 6, "cycle"),
         ("allow = ['running->failed']", 6, "such as \"succeeded->failed\""),
         ("compare = [\n'rows']", 7, "JSON pointer"),
         ("unknown_task = 'adopt'", 6, "add `client"),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::catch_up::{RunState, Tally};
 use super::conflict::ConflictKind;
 use super::decision::Action;
+use super::decision::Seen;
 use super::observation::Outcome;
 use super::refusal::Refusal;
 use super::time::Time;
@@ -19,8 +20,10 @@ const LONGEST_STEP: Duration = Duration::from_secs(120);
 /// Decides which of the items that match a filter are acted on.
 #[derive(Default)]
 pub struct BulkRules {
-    /// The items that a preview showed, each with its task's revision if that matters.
-    pub revisions: Option<BTreeMap<String, Option<u32>>>,
+    /// The items that a preview showed, each with what was seen of its task.
+    shown: Option<BTreeMap<String, Seen>>,
+    /// What this run's own decisions have left of each task, by source and id.
+    own_changes: BTreeMap<(String, String), Seen>,
     /// The tasks that have been given an outcome from the provider, by source and id.
     changed: BTreeSet<(String, String)>,
 }
@@ -32,9 +35,9 @@ pub struct Candidate<'a> {
     pub actions: &'a [Action],
     pub source: &'a str,
     pub task_id: Option<&'a str>,
-    pub revision: Option<u32>,
-    /// The operator who has confirmed its task's outcome since it opened.
-    pub confirmed_by: Option<&'a str>,
+    pub seen: Seen,
+    /// The operator who has set, accepted or confirmed its task's outcome since it opened.
+    pub decided_by: Option<&'a str>,
 }
 
 /// One item of a run or of its preview.
@@ -71,44 +74,76 @@ pub struct BulkRun {
 }
 
 impl BulkRules {
-    pub fn after_preview(revisions: Option<BTreeMap<String, Option<u32>>>) -> Self {
-        Self { revisions, ..Self::default() }
+    pub fn after_preview(shown: Option<BTreeMap<String, Seen>>) -> Self {
+        Self { shown, ..Self::default() }
+    }
+
+    /// The rules for a call that names revisions, etags or both. An item has to be in each map that is given.
+    pub fn from_maps(
+        revisions: Option<BTreeMap<String, Option<u32>>>,
+        etags: Option<BTreeMap<String, Option<String>>>,
+    ) -> Self {
+        fn entry<T: Clone>(map: &Option<BTreeMap<String, Option<T>>>, id: &str) -> Option<Option<T>> {
+            map.as_ref().map_or(Some(None), |map| map.get(id).cloned())
+        }
+        let seen = |id: &String| {
+            Some((id.clone(), Seen { revision: entry(&revisions, id)?, etag: entry(&etags, id)? }))
+        };
+        let by_revision = revisions.as_ref().map(|map| map.keys().filter_map(seen).collect());
+        Self::after_preview(by_revision.or_else(|| Some(etags.as_ref()?.keys().filter_map(seen).collect())))
+    }
+
+    /// Whether each decision has to find its task as it was when the conflict was listed.
+    pub fn guards(&self, action: Action) -> bool {
+        self.shown.is_some() || matches!(action, Action::Accept | Action::Set | Action::Adopt)
+    }
+
+    /// Notes a decision of this run, which is then no reason to leave out the task's other conflicts.
+    pub fn note_own_change(&mut self, resolved: &Candidate) {
+        self.own_changes.insert(resolved.task(), resolved.seen.clone());
     }
 
     /// Whether the preview showed an item, or there was no preview.
     pub fn includes(&self, id: &str) -> bool {
-        self.revisions.as_ref().is_none_or(|shown| shown.contains_key(id))
+        self.shown.as_ref().is_none_or(|shown| shown.contains_key(id))
     }
 
     /// The error says why the conflict is left out.
-    pub fn check(&mut self, action: Action, by: &str, conflict: &Candidate) -> Result<(), String> {
+    pub fn check(&mut self, action: Action, conflict: &Candidate) -> Result<(), String> {
         if !conflict.actions.contains(&action) {
             return Err(format!("`{action}` does not fit this {} conflict", conflict.kind));
         }
         if !self.includes(conflict.id) {
             return Err("the preview did not include it".into());
         }
-        let shown = self.revisions.as_ref().and_then(|shown| *shown.get(conflict.id)?);
-        if let Some((shown, now)) = shown.zip(conflict.revision).filter(|(shown, now)| shown != now) {
-            return Err(format!("its task has moved on from revision {shown} to {now} since the preview"));
-        }
-        // A confirmation leaves the revision as it is, so a preview cannot show whether it knew of one.
-        if let Some(other) = conflict.confirmed_by.filter(|other| *other != by)
-            && matches!(action, Action::Accept | Action::Set)
-        {
-            return Err(format!(
-                "{other} has confirmed its task's outcome since it opened; decide it by itself"
-            ));
+        if self.own_changes.get(&conflict.task()) != Some(&conflict.seen) {
+            self.check_unchanged(action, conflict)?;
         }
         // `set` gives a task the same outcome each time, but two incoming outcomes contradict each other.
-        let task = (conflict.source.to_owned(), conflict.task_id.unwrap_or_default().to_owned());
-        if action == Action::Accept && !self.changed.insert(task) {
+
+        if action == Action::Accept && !self.changed.insert(conflict.task()) {
             return Err(
                 "another conflict of its task is accepted, and a task's outcome is changed at most once"
                     .into(),
             );
         }
         Ok(())
+    }
+
+    fn check_unchanged(&self, action: Action, conflict: &Candidate) -> Result<(), String> {
+        let Seen { revision, etag } =
+            self.shown.as_ref().and_then(|shown| shown.get(conflict.id)).cloned().unwrap_or_default();
+        if let Some((shown, now)) = revision.zip(conflict.seen.revision).filter(|(shown, now)| shown != now) {
+            Err(format!("its task has moved on from revision {shown} to {now} since the preview"))
+        } else if let Some(by) =
+            conflict.decided_by.filter(|_| matches!(action, Action::Accept | Action::Set))
+        {
+            Err(format!("{by} has set or confirmed its task's outcome since it opened; decide it by itself"))
+        } else if etag.is_some() && etag != conflict.seen.etag {
+            Err("its task has changed since the preview".into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Refuses a replay that would change a task's outcome a second time. `planned` is what its dry run gave.
@@ -126,6 +161,12 @@ impl BulkRules {
             ));
         }
         Ok(())
+    }
+}
+
+impl Candidate<'_> {
+    fn task(&self) -> (String, String) {
+        (self.source.into(), self.task_id.unwrap_or(self.id).into())
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Callback {
     /// The body as redacted JSON, which is what `event.received` carries.
     pub document: Payload,
     pub about: About,
+    /// Another task that the event concerns, such as the payment behind a refund.
+    pub related_id: Option<TaskId>,
     /// The token in the URL that was called, if that came from `callback_url`. It is never stored.
     pub request_token: Option<RequestToken>,
     /// For a stored callback that is being run again, when it arrived.
@@ -48,6 +50,10 @@ named! {
 }
 
 #[derive(Clone, Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most callbacks are reports, and a box would cost each an allocation"
+)]
 pub enum About {
     Report(TaskReport),
     Hint(Hint),

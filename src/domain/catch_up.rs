@@ -46,6 +46,7 @@ named! {
         Running = "running",
         Done = "done",
         Failed = "failed",
+        Stopped = "stopped",
     }
 }
 
@@ -210,6 +211,13 @@ impl CatchUp {
         }
         self.scheduled_at = Some(now);
         now + every
+    }
+
+    /// Ends the run that is under way, if one is. What it has stored stays.
+    pub fn stop(&mut self, now: Time) {
+        if let Some(run) = self.run.as_mut().filter(|run| run.state == RunState::Running) {
+            (run.state, run.ended_at) = (RunState::Stopped, Some(now));
+        }
     }
 
     /// Leases the next page, if it is due.

@@ -7,6 +7,7 @@ use super::named::{Named, named};
 use super::observation::Observation;
 use super::refusal::Refusal;
 use super::time::Time;
+use std::time::Duration;
 
 /// One record has at most this many open conflicts. Further ones are counted in one `overflow` conflict.
 pub const MAX_OPEN: usize = 16;
@@ -28,6 +29,7 @@ named! {
         RequestMismatch = "request_mismatch",
         Overflow = "overflow",
         Unconfirmed = "unconfirmed",
+        UnexpectedResult = "unexpected_result",
     }
 }
 
@@ -56,6 +58,8 @@ pub struct Conflict {
     pub recheck: Recheck,
     pub opened_at: Time,
     pub resolution: Option<Resolution>,
+    /// For `unexpected_result`, the pointers at which `incoming` fails the expectation.
+    pub unmet: Vec<String>,
 }
 
 /// Whether the provider is being queried about a contradiction.
@@ -85,9 +89,10 @@ impl Conflict {
         match self.kind {
             _ if !self.is_open() => &[],
             ConflictKind::Ownership if !acceptable => &[Keep, Set],
-            ConflictKind::StateMismatch | ConflictKind::ResultMismatch | ConflictKind::Ownership => {
-                &[Keep, Accept, Set]
-            }
+            ConflictKind::StateMismatch
+            | ConflictKind::ResultMismatch
+            | ConflictKind::Ownership
+            | ConflictKind::UnexpectedResult => &[Keep, Accept, Set],
             ConflictKind::Deadline => &[Keep, Set, Extend],
             ConflictKind::Unconfirmed => &[Keep, Set],
             ConflictKind::UnknownTask => &[Keep, Adopt],
@@ -134,6 +139,11 @@ impl Conflict {
             && self.is_open()
         {
             self.add_evidence(observation);
+            if let Some(incoming) =
+                self.incoming.as_mut().filter(|incoming| incoming.content == observation.content)
+            {
+                incoming.take_timing_of(observation);
+            }
         }
     }
 
@@ -189,21 +199,56 @@ impl Conflicts {
         incoming: Option<&Observation>,
         now: Time,
     ) -> &mut Conflict {
+        self.raise_unless(|_| true, kind, cause, incoming, now)
+    }
+
+    /// Like [`Conflicts::raise`], but a decision does not cover an observation that is known to be later than it.
+    pub(super) fn raise_about(
+        &mut self,
+        kind: ConflictKind,
+        cause: Fingerprint,
+        incoming: &Observation,
+        lag: Duration,
+        now: Time,
+    ) -> &mut Conflict {
+        self.raise_unless(
+            |decision| !incoming.is_later_than(decision.at, lag),
+            kind,
+            cause,
+            Some(incoming),
+            now,
+        )
+    }
+
+    fn raise_unless(
+        &mut self,
+        is_covered_by: impl Fn(&Resolution) -> bool,
+        kind: ConflictKind,
+        cause: Fingerprint,
+        incoming: Option<&Observation>,
+        now: Time,
+    ) -> &mut Conflict {
         let is_same = |conflict: &Conflict| {
             let still_counts = match &conflict.resolution {
                 None => true,
-                Some(resolution) => resolution.action != Action::Auto && kind != ConflictKind::Overflow,
+                Some(resolution) => {
+                    resolution.action != Action::Auto
+                        && kind != ConflictKind::Overflow
+                        && is_covered_by(resolution)
+                }
             };
             still_counts && conflict.kind == kind && conflict.cause == cause
         };
-        if let Some(position) = self.all.iter().position(is_same) {
+        if let Some(position) = self.all.iter().rposition(is_same) {
             self.all[position].recur(incoming);
             return &mut self.all[position];
         }
         // A record has at most one open conflict of each of these kinds, and the cap must never hide it.
+        let is_first_unexpected =
+            kind == ConflictKind::UnexpectedResult && self.open().all(|open| open.kind != kind);
         let is_exempt =
             matches!(kind, ConflictKind::Overflow | ConflictKind::Deadline | ConflictKind::UnknownRequest);
-        if !is_exempt && self.open().count() >= MAX_OPEN {
+        if !is_exempt && !is_first_unexpected && self.open().count() >= MAX_OPEN {
             return self.raise(ConflictKind::Overflow, Fingerprint::default(), incoming, now);
         }
         self.add(kind, cause, incoming, now)
@@ -238,6 +283,7 @@ impl Conflicts {
             recheck: Recheck::None,
             opened_at: now,
             resolution: None,
+            unmet: Vec::new(),
         });
         &mut self.all[position]
     }

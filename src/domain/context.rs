@@ -1,6 +1,8 @@
 //! What a mutation is given besides its record.
 
 use super::callback::{Arrival, Reading};
+use super::expectation::Expectation;
+use super::expectation::Unmet;
 use super::fingerprint::Fingerprint;
 use super::ids::NotificationId;
 use super::message::DomainEvent;
@@ -36,6 +38,9 @@ pub trait Lookup {
 
     /// Whether two payloads are the same JSON value. A missing one counts as `null`.
     fn equal(&self, a: Option<Payload>, b: Option<Payload>) -> Fact<bool>;
+
+    /// Where a result fails an expectation.
+    fn unmet(&self, expectation: &Expectation, result: Payload) -> Fact<Unmet>;
 
     /// How a parked callback reads for a task of `kind`, if it can still be read at all.
     fn read_as(&self, arrival: &Arrival, kind: Option<&str>) -> Fact<Option<Reading>>;

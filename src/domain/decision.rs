@@ -32,7 +32,9 @@ pub struct ResolveCommand {
     pub action: Action,
     pub by: String,
     pub note: Option<String>,
-    pub revision: Option<u32>,
+    pub seen: Seen,
+    /// Whether a `set` without a `result` keeps the task's, even under another state.
+    pub keeps_result: bool,
     pub state: Option<State>,
     pub result: Option<Json>,
     pub error: Option<Json>,
@@ -47,8 +49,14 @@ pub struct Decision {
     pub choice: Choice,
     pub by: String,
     pub note: Option<String>,
-    /// The revision of the task that the operator was looking at.
+    pub seen: Seen,
+}
+
+/// What an operator was looking at. A decision is refused if any part that is given has changed since.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Seen {
     pub revision: Option<u32>,
+    pub etag: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,6 +78,9 @@ pub struct StatedOutcome {
     /// The result and the error, which have to be stored with the decision.
     pub blobs: Vec<Blob>,
     fingerprints: [Fingerprint; 2],
+    /// Whether the operator gave a result and an error. A `null` counts as given.
+    is_given: [bool; 2],
+    keeps_result: bool,
 }
 
 /// How a conflict was closed.
@@ -91,7 +102,8 @@ impl ResolveCommand {
             action,
             by,
             note: None,
-            revision: None,
+            seen: Seen::default(),
+            keeps_result: false,
             state: None,
             result: None,
             error: None,
@@ -108,11 +120,14 @@ impl ResolveCommand {
         compare: &[Pointer],
         find_client: impl Fn(&str) -> Option<ClientGrant>,
     ) -> Result<Decision, Refusal> {
-        let Self { action, by, note, revision, state, result, error, deadline, client, task_id } = self;
+        let Self { action, by, note, seen, keeps_result, state, result, error, deadline, client, task_id } =
+            self;
         check_note(note.as_deref())?;
-        let has_outcome = state.is_some() || result.is_some() || error.is_some();
+        let has_value = |json: &Option<Json>| json.as_ref().is_some_and(|json| json.text() != "null");
+        let has_outcome = state.is_some() || has_value(&result) || has_value(&error);
         let values = [
             ("`state`, `result` and `error` are", has_outcome, Action::Set),
+            ("`keepResult` is", keeps_result, Action::Set),
             ("`deadline` is", deadline.is_some(), Action::Extend),
             ("`client` is", client.is_some(), Action::Adopt),
             ("`taskId` is", task_id.is_some(), Action::Bind),
@@ -130,7 +145,13 @@ impl ResolveCommand {
             Action::Reject => Choice::Reject,
             Action::Set => {
                 let state = state.ok_or_else(|| needs("a `state`"))?;
-                Choice::Set(StatedOutcome::new(state, result, error, compare)?.into())
+                if keeps_result && result.is_some() {
+                    return Err(Refusal::invalid("give either `result` or `keepResult`"));
+                }
+                Choice::Set(
+                    StatedOutcome { keeps_result, ..StatedOutcome::new(state, result, error, compare)? }
+                        .into(),
+                )
             }
             Action::Extend => Choice::Extend(deadline.ok_or_else(|| needs("a `deadline`"))?),
             Action::Bind => {
@@ -143,7 +164,7 @@ impl ResolveCommand {
             }
             Action::Auto => return Err(Refusal::invalid("`auto` is not an operator's action")),
         };
-        Ok(Decision { choice, by, note, revision })
+        Ok(Decision { choice, by, note, seen })
     }
 }
 
@@ -166,7 +187,8 @@ impl StatedOutcome {
         if !state.is_terminal() {
             return Err(Refusal::invalid("`state` must be succeeded, failed or canceled"));
         }
-        let texts = [result.as_ref(), error.as_ref()];
+        let is_given = [result.is_some(), error.is_some()];
+        let texts = [result.as_ref(), error.as_ref()].map(|json| json.filter(|json| json.text() != "null"));
         let documents = texts.map(|json| json.map(Json::document));
         let blobs = texts.map(|json| json.map(|json| Blob::new(json.text().to_owned())));
         let values = documents.each_ref().map(|document| document.as_ref().map(Document::root));
@@ -175,11 +197,37 @@ impl StatedOutcome {
             observation: Observation::new(Via::Operator, state, result, error, compare),
             fingerprints: values.map(Fingerprint::of_json),
             blobs: blobs.into_iter().flatten().collect(),
+            is_given,
+            keeps_result: false,
         })
+    }
+
+    /// The outcome that this gives a task whose outcome is `current`.
+    ///
+    /// An operator who names only the state that the task has means to confirm it, so its values stay.
+    pub(super) fn over(&self, current: Option<&Observation>) -> Observation {
+        let stated = self.observation.clone();
+        let [has_result, has_error] = self.is_given;
+        match current.filter(|_| !has_result) {
+            Some(current) if current.state == stated.state => {
+                let error = if has_error { stated.error } else { current.error };
+                Observation { result: current.result, content: current.content, error, ..stated }
+            }
+            Some(current) if self.keeps_result => {
+                let content = Hasher::default().part(stated.content.0).part(current.content.0).fingerprint();
+                Observation { result: current.result, content, ..stated }
+            }
+            _ => stated,
+        }
     }
 }
 
 impl Decision {
+    /// A decision that names nothing that it was based on.
+    pub fn new(choice: Choice, by: String, note: Option<String>) -> Self {
+        Self { choice, by, note, seen: Seen::default() }
+    }
+
     pub fn action(&self) -> Action {
         match self.choice {
             Choice::Keep => Action::Keep,
@@ -202,7 +250,8 @@ impl Decision {
         match &self.choice {
             Choice::Set(stated) => {
                 let [result, error] = stated.fingerprints;
-                hasher.text(stated.observation.state.name()).part(result.0).part(error.0)
+                let hasher = hasher.text(stated.observation.state.name()).part(result.0).part(error.0);
+                if stated.keeps_result { hasher.text("keep") } else { hasher }
             }
             Choice::Extend(deadline) => hasher.text(&deadline.canonical()),
             Choice::Adopt(grant) => hasher.text(&grant.client),

@@ -4,6 +4,7 @@
 
 use super::callback::Arrival;
 use super::fingerprint::{Fingerprint, Hasher};
+use super::ids::TaskId;
 use super::ids::{CallbackId, ConflictId, EventId, NotificationId};
 use super::message::{Message, Topic};
 use super::named::named;
@@ -50,6 +51,8 @@ pub struct CallbackEntry {
     /// Whether it was run again and is now stored in another record. Lists show only that one.
     pub has_moved: bool,
     pub expires_at: Time,
+    /// Another task that the event concerns. It is kept only while `unpublished` is.
+    pub related_id: Option<TaskId>,
 }
 
 /// Which entries are dropped first at a cap, from the least important to the most.

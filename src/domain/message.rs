@@ -44,6 +44,8 @@ named! {
 #[derive(Clone, Debug)]
 pub struct DomainEvent {
     pub topic: Topic,
+    /// The `timestamp` of its notifications.
+    pub at: Time,
     pub content: Content,
     /// What sets this event apart from the record's other events of its topic.
     ///
@@ -150,6 +152,12 @@ impl Message {
         } else {
             DeliveryQueue::New
         }
+    }
+
+    /// When a recipient was first told of it, under any id.
+    pub fn first_delivered_to(&self, recipient: &Recipient) -> Option<Time> {
+        let own = self.notifications.iter().filter(|one| one.recipient == *recipient);
+        own.filter_map(Notification::first_delivered_at).min()
     }
 
     /// The same message, without its notifications.

@@ -1,7 +1,9 @@
 //! One report of a task's state, and what can come of it.
 
 use super::fingerprint::{Fingerprint, Hasher};
+use super::ids::ClientName;
 use super::ids::EventId;
+use super::ids::TaskId;
 use super::named::{Named, named};
 use super::payload::Payload;
 use super::time::Time;
@@ -57,6 +59,19 @@ named! {
     }
 }
 
+/// The evidence of when an outcome was true. It also covers the later observations that agreed with it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Timing {
+    /// The provider's time of the latest event that reported it.
+    pub occurred_at: Option<Time>,
+    /// When the latest of settlehook's own queries that found it began.
+    pub queried_at: Option<Time>,
+    /// When the latest agreeing observation was stored.
+    pub repeated_at: Option<Time>,
+    /// When the latest observation without a provider's time was stored, if others had such a time.
+    pub untimed_at: Option<Time>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observation {
     pub state: State,
@@ -74,6 +89,11 @@ pub struct Observation {
     pub owner: Option<String>,
     /// This is set when the observation meets its task.
     pub at: Time,
+    pub timing: Timing,
+    /// The client that reported it, after a query of its own.
+    pub reported_by: Option<ClientName>,
+    /// Another task that the event concerns. A registered task takes this over.
+    pub related_id: Option<TaskId>,
 }
 
 impl Observation {
@@ -110,6 +130,9 @@ impl Observation {
             event_id: None,
             owner: None,
             at: Time::default(),
+            timing: Timing::default(),
+            reported_by: None,
+            related_id: None,
         }
     }
 

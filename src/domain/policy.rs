@@ -39,7 +39,7 @@ pub struct Policy {
     pub on_conflict: OnConflict,
     pub on_deadline: Handling,
     /// This is for a parked outcome whose task nobody registers.
-    pub on_unclaimed: Handling,
+    pub on_unclaimed: OnUnclaimed,
     /// The rules for tasks that have no kind.
     pub rules: Rules,
     pub kinds: Vec<Kind>,
@@ -79,9 +79,26 @@ pub struct ClientSettings {
 }
 
 impl Policy {
-    /// The client that takes unregistered tasks, if they are adopted.
-    pub fn adopting(&self) -> Option<&ClientGrant> {
-        if self.unknown_task == UnknownTask::Adopt { self.client.as_ref() } else { None }
+    pub fn unknown_task(&self, kind: Option<&str>) -> UnknownTask {
+        match self.unknown_task {
+            UnknownTask::Adopt if self.rules(kind).is_registered_only => UnknownTask::Park,
+            UnknownTask::Reject if self.rules(kind).is_registered_only => UnknownTask::Ignore,
+            configured => configured,
+        }
+    }
+
+    pub fn on_unclaimed(&self, kind: Option<&str>) -> OnUnclaimed {
+        if self.rules(kind).is_registered_only { OnUnclaimed::Dismiss } else { self.on_unclaimed }
+    }
+
+    /// The client that takes an unregistered task at its first callback, if one does.
+    pub fn adopting(&self, kind: Option<&str>) -> Option<&ClientGrant> {
+        self.client.as_ref().filter(|_| self.unknown_task(kind) == UnknownTask::Adopt)
+    }
+
+    /// The client that takes a task which is still unregistered after `park_for`, if one does.
+    pub fn adopting_unclaimed(&self, kind: Option<&str>) -> Option<&ClientGrant> {
+        self.client.as_ref().filter(|_| self.on_unclaimed(kind) == OnUnclaimed::Adopt)
     }
 
     pub fn rules(&self, kind: Option<&str>) -> &Rules {
@@ -196,7 +213,7 @@ impl Default for Policy {
             remember: 90 * 24 * HOUR,
             on_conflict: OnConflict::Queue,
             on_deadline: Handling::Queue,
-            on_unclaimed: Handling::Queue,
+            on_unclaimed: OnUnclaimed::Queue,
             rules: Rules::default(),
             kinds: Vec::new(),
             submitting: None,
@@ -250,6 +267,15 @@ named! {
     }
 }
 
+named! {
+    /// What happens to a parked outcome whose task nobody has registered within `park_for`.
+    pub enum OnUnclaimed {
+        Queue = "queue",
+        Dismiss = "dismiss",
+        Adopt = "adopt",
+    }
+}
+
 /// A client that may use a source, with its fixed owner there if it has one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClientGrant {
@@ -263,6 +289,11 @@ pub struct Rules {
     pub compare: Vec<Pointer>,
     pub allow: Moves,
     pub deadline: Deadline,
+    /// How far the provider's reads and clock may be behind.
+    pub lag: Duration,
+    /// Whether its events matter only to a task that a client registers. Most shops never register a provider's
+    /// orders, for example, and must not get a task or a conflict for each.
+    pub is_registered_only: bool,
     pub polling: Option<Polling>,
 }
 
@@ -272,6 +303,8 @@ impl Default for Rules {
             compare: vec![Pointer::default()],
             allow: Moves::default(),
             deadline: Deadline::After(24 * HOUR),
+            lag: Duration::from_secs(60),
+            is_registered_only: false,
             polling: None,
         }
     }
@@ -283,6 +316,8 @@ pub struct Polling {
     pub max_interval: Duration,
     pub timeout: Duration,
     pub fetch_result: bool,
+    /// Whether a failure that a callback reports waits for its result too.
+    pub fetch_error: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -300,8 +335,7 @@ pub struct Submitting {
 pub struct Moves(Vec<(State, State)>);
 
 impl Moves {
-    /// Fails with a state that lies on a cycle.
-    pub fn new(mut moves: Vec<(State, State)>) -> Result<Self, State> {
+    pub fn new(mut moves: Vec<(State, State)>) -> Self {
         let missing = |moves: &[(State, State)]| {
             let onward = |&(from, via): &(State, State)| {
                 moves.iter().filter(move |next| next.0 == via).map(move |next| (from, next.1))
@@ -311,10 +345,12 @@ impl Moves {
         while let Some(implied) = missing(&moves) {
             moves.push(implied);
         }
-        match moves.iter().find(|(from, to)| from == to) {
-            Some(&(state, _)) => Err(state),
-            None => Ok(Self(moves)),
-        }
+        Self(moves)
+    }
+
+    /// A state that lies on a cycle, if one does. Without evidence, the order of such states cannot be told.
+    pub fn cycle(&self) -> Option<State> {
+        self.0.iter().find(|(from, to)| from == to).map(|(state, _)| *state)
     }
 
     pub fn lead(&self, from: State, to: State) -> bool {

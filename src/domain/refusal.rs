@@ -17,6 +17,8 @@ pub enum Refusal {
     AlreadyResolved,
     #[error("the task has moved on to revision {0}; look at it again before deciding")]
     TaskChanged(u32),
+    #[error("something that the decision rests on has changed; look at it again before deciding")]
+    StaleEtag,
     #[error("{0}")]
     NotRetryable(&'static str),
     #[error("the provider is failing and its circuit breaker is open; the request was not stored")]

@@ -1,5 +1,6 @@
 //! What a client says about a task, when it registers or submits it.
 
+use super::expectation::Expectation;
 use super::ids::{ClientName, MAX_ID, RequestId, TaskId};
 use super::payload::Payload;
 use super::policy::{ClientGrant, Deadline, Policy};
@@ -17,6 +18,8 @@ pub struct Registration {
     pub metadata: Option<Payload>,
     /// The deadline that the client asked for, if it did.
     pub deadline: Option<Deadline>,
+    /// What a success has to show.
+    pub expect: Option<Expectation>,
     /// The trace that the task's notifications continue.
     pub trace: Option<Box<TraceContext>>,
 }
@@ -47,6 +50,7 @@ impl Registration {
 
     pub(super) fn remove_content(&mut self) {
         self.reference = None;
+        self.expect = None;
         self.metadata = None;
     }
 }

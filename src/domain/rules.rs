@@ -3,7 +3,9 @@
 use super::conflict::ConflictKind;
 use super::context::Lookup;
 use super::observation::{Observation, Outcome, Via};
+use super::order::{Order, order};
 use super::policy::Rules;
+use super::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -13,6 +15,8 @@ pub enum Verdict {
     Settle,
     /// A state that the task has already left behind.
     Stale,
+    /// A query may have read a state that the task has left behind. One that begins at this time can tell.
+    AskAgain(Time),
     /// The task's own terminal state, with an agreeing result.
     Agree,
     /// Another terminal state, to which the source may legitimately move.
@@ -25,7 +29,7 @@ impl Verdict {
         match self {
             Self::Progress => Outcome::Progress,
             Self::Settle => Outcome::Applied,
-            Self::Stale => Outcome::Stale,
+            Self::Stale | Self::AskAgain(_) => Outcome::Stale,
             Self::Agree => Outcome::AlreadySettled,
             Self::Supersede => Outcome::Superseded,
             Self::Contradict(_) => Outcome::Conflict,
@@ -40,20 +44,41 @@ pub fn judge(
     rules: &Rules,
     lookup: &dyn Lookup,
 ) -> Verdict {
-    let Some(settled) = settled else {
-        return if incoming.state.is_terminal() { Verdict::Settle } else { Verdict::Progress };
-    };
-    let may_move = |from: &Observation, to: &Observation| {
+    match settled {
+        None if incoming.state.is_terminal() => Verdict::Settle,
+        None => Verdict::Progress,
+        Some(settled) if agree(settled, incoming, rules, lookup) => Verdict::Agree,
+        Some(_) if !incoming.state.is_terminal() => Verdict::Stale,
+        Some(settled) if settled.state == incoming.state => Verdict::Contradict(ConflictKind::ResultMismatch),
+        Some(settled) => judge_other_state(settled, incoming, rules),
+    }
+}
+
+/// Judges two different terminal states. Evidence gives their order, and without any, `allow` has to.
+pub fn judge_other_state(settled: &Observation, incoming: &Observation, rules: &Rules) -> Verdict {
+    let leads = |from: &Observation, to: &Observation| {
         settled.via != Via::Operator && rules.allow.lead(from.state, to.state)
     };
-    if agree(settled, incoming, rules, lookup) {
-        Verdict::Agree
-    } else if !incoming.state.is_terminal() || may_move(incoming, settled) {
-        Verdict::Stale
-    } else if may_move(settled, incoming) {
-        Verdict::Supersede
-    } else {
-        Verdict::Contradict(mismatch(settled, incoming))
+    let (forward, backward) = (leads(settled, incoming), leads(incoming, settled));
+    match order(settled, incoming, rules.lag) {
+        Order::Later if forward => Verdict::Supersede,
+        Order::Earlier if backward => Verdict::Stale,
+        Order::Unknown if backward && incoming.is_query_answer() => {
+            Verdict::AskAgain(settled.readable_from(rules.lag))
+        }
+        Order::Unknown if forward && !backward => Verdict::Supersede,
+        Order::Unknown if backward && !forward => Verdict::Stale,
+        _ => Verdict::Contradict(ConflictKind::StateMismatch),
+    }
+}
+
+/// Judges a failure or a cancellation of an open task, whose `success` has not passed its expectation.
+/// It settles the task unless it came before that success.
+pub fn judge_after_success(success: &Observation, incoming: &Observation, rules: &Rules) -> Verdict {
+    match judge_other_state(success, incoming, rules) {
+        verdict @ (Verdict::Stale | Verdict::AskAgain(_)) => verdict,
+        _ if order(success, incoming, rules.lag) == Order::Earlier => Verdict::Stale,
+        _ => Verdict::Settle,
     }
 }
 

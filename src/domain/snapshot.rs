@@ -34,6 +34,9 @@ pub struct TaskSnapshot {
     pub settled_at: Option<Time>,
     pub open_conflicts: Vec<ConflictId>,
     pub tracked: bool,
+    pub occurred_at: Option<Time>,
+    pub reported_by: Option<ClientName>,
+    pub related_id: Option<TaskId>,
 }
 
 /// What the provider last reported about an open task.
@@ -85,6 +88,7 @@ pub struct EventSnapshot {
     pub envelope: Option<Payload>,
     /// The client that the source's `forward` sent it to.
     pub forwarded_to: Option<ClientName>,
+    pub related_id: Option<TaskId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

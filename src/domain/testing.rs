@@ -50,6 +50,10 @@ impl Lookup for External {
         Fact::Known(fingerprint(a) == fingerprint(b))
     }
 
+    fn unmet(&self, expectation: &Expectation, result: Payload) -> Fact<Unmet> {
+        Fact::Known(expectation.unmet_by(Some(json_of(Some(result)).document().root())))
+    }
+
     fn read_as(&self, arrival: &Arrival, kind: Option<&str>) -> Fact<Option<Reading>> {
         Fact::Known(Some(self.reports[&arrival.sha256].read_as(kind).clone()))
     }
@@ -191,6 +195,7 @@ pub fn callback_read_as(mut readings: Vec<Reading>) -> Callback {
     let Observation { event_id, owner, .. } = suggested.observation.clone().unwrap();
     Callback {
         request_token: None,
+        related_id: None,
         arrived_at: None,
         event_id: event_id.unwrap_or("E".into()),
         event_type: Some("export.done".into()),
@@ -216,7 +221,7 @@ pub fn registered(policy: Policy) -> Bench {
 }
 
 pub fn decision(choice: Choice) -> Decision {
-    Decision { choice, by: "ops".into(), note: None, revision: None }
+    Decision::new(choice, "ops".into(), None)
 }
 
 /// An operator's `set`.

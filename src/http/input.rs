@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer};
 use utoipa::IntoParams;
 
 use crate::domain::{Deadline, SourceName, TaskId, parse_duration};
+use crate::json::Json;
 
 pub const MAX_WAIT: Duration = Duration::from_secs(60);
 
@@ -55,4 +56,9 @@ pub fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, 
 
 pub fn deadline<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Deadline>, D::Error> {
     Option::<String>::deserialize(from)?.map(|text| text.parse().map_err(D::Error::custom)).transpose()
+}
+
+/// Reads a field in which `null` differs from leaving it out.
+pub fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Json>, D::Error> {
+    Json::deserialize(from).map(Some)
 }

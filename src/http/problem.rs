@@ -130,7 +130,7 @@ impl From<Error> for Problem {
             Error::Refused(Refusal::Taken(_)) => Code::Taken,
             Error::Refused(Refusal::ParametersDiffer(_)) => Code::ParametersDiffer,
             Error::Refused(Refusal::AlreadyResolved) => Code::AlreadyResolved,
-            Error::Refused(Refusal::TaskChanged(_)) => Code::TaskChanged,
+            Error::Refused(Refusal::TaskChanged(_) | Refusal::StaleEtag) => Code::TaskChanged,
             Error::Refused(Refusal::NotRetryable(_)) => Code::NotRetryable,
             Error::Refused(Refusal::ProviderUnavailable) => Code::ProviderUnavailable,
         };

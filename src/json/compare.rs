@@ -1,5 +1,6 @@
 //! Equality of JSON values. Key order, spacing, escapes and the spelling of numbers don't count.
 
+use super::decimal::Decimal;
 use std::borrow::Cow;
 
 use super::document::Value;
@@ -129,27 +130,9 @@ fn sorted_members(object: Value<'_>) -> Vec<(Cow<'_, [u8]>, Value<'_>)> {
 fn canonical_scalar(value: Value<'_>) -> (u8, Cow<'_, [u8]>) {
     if let Some(text) = value.string() {
         (b'"', text)
-    } else if let Some(number) = canonical_number(value.text()) {
-        (b'#', Cow::Owned(number.into_bytes()))
+    } else if let Some(number) = Decimal::parse(value.text()) {
+        (b'#', Cow::Owned(number.canonical().into_bytes()))
     } else {
         (b'=', Cow::Borrowed(value.text().as_bytes()))
     }
-}
-
-/// The significant digits and a power of ten. They are worked out on the text, so that nothing is rounded.
-fn canonical_number(text: &str) -> Option<String> {
-    let (sign, unsigned) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
-    if !unsigned.starts_with(|c: char| c.is_ascii_digit()) {
-        return None;
-    }
-    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = [whole, fraction].concat();
-    let trimmed = digits.trim_end_matches('0');
-    let significant = trimmed.trim_start_matches('0');
-    if significant.is_empty() {
-        return Some("0".into());
-    }
-    let shift = (digits.len() - trimmed.len()) as i128 - fraction.len() as i128;
-    Some(format!("{sign}{significant}e{}", exponent.parse::<i128>().ok()?.checked_add(shift)?))
 }

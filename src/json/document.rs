@@ -3,6 +3,7 @@
 //! One pass notes the length of every object and array. A walk can then step over a nested value at once,
 //! so visiting every level does not read the deep ones again and again.
 
+use super::pointer::WILDCARD;
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
@@ -143,18 +144,30 @@ impl<'a> Value<'a> {
     ///
     /// The last of a repeated name counts, as in most parsers that a client would use.
     pub fn find(self, pointer: &Pointer) -> Option<Self> {
-        let found = pointer.steps().iter().try_fold(self, |value, step| {
-            if value.is_object() {
-                value
-                    .members()
-                    .filter(|member| *member.name == *step.as_bytes())
-                    .last()
-                    .map(|member| member.value)
-            } else {
-                value.items().nth(step.parse().ok()?)
+        pointer
+            .steps()
+            .iter()
+            .try_fold(self, |value, step| value.child(step))
+            .filter(|value| !value.is_null())
+    }
+
+    /// Whether one of `words` is at the end of `steps`, in which a `*` stands for any item of an array.
+    pub fn has_word(self, steps: &[String], words: &[String]) -> bool {
+        match steps.split_first() {
+            None => self.word().is_some_and(|word| words.iter().any(|known| *known == word)),
+            Some((step, rest)) if step == WILDCARD && self.is_array() => {
+                self.items().any(|item| item.has_word(rest, words))
             }
-        });
-        found.filter(|value| !value.is_null())
+            Some((step, rest)) => self.child(step).is_some_and(|child| child.has_word(rest, words)),
+        }
+    }
+
+    fn child(self, step: &str) -> Option<Self> {
+        if self.is_object() {
+            self.members().filter(|member| *member.name == *step.as_bytes()).last().map(|member| member.value)
+        } else {
+            self.items().nth(step.parse().ok()?)
+        }
     }
 
     /// The text of a string, or the digits of an integer of any size. These are the two forms of an id.

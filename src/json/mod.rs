@@ -4,6 +4,7 @@
 //! takes time in proportion to the text, however wide or deep it is.
 
 mod compare;
+mod decimal;
 mod document;
 mod insert;
 mod owned;
@@ -14,11 +15,12 @@ mod split;
 mod tree;
 
 pub use compare::{Nulls, differences, write_canonical};
+pub use decimal::Decimal;
 pub use document::{Document, JsonError, Value};
 pub use owned::Json;
 pub use pointer::{Pointer, WILDCARD};
 pub use pretty::{is_hidden, pretty};
-pub use redact::Redaction;
+pub use redact::{RedactedPlace, Redaction};
 pub use split::{Item, split};
 pub use tree::Tree;
 

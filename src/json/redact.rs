@@ -13,12 +13,28 @@ pub struct Redaction {
     /// Members of these names are removed at any depth.
     pub names: Vec<String>,
     /// Each of these removes the value at one place, or with a `*` in each item of an array.
-    pub pointers: Vec<Pointer>,
+    pub places: Vec<RedactedPlace>,
     /// A string is removed if it is one of these, or a URL or header value that carries one.
     pub tokens: Vec<String>,
     /// Tokens that are known only by their form: a prefix, and so many hexadecimal digits. They are masked.
     pub token_form: Option<(&'static str, usize)>,
 }
+
+#[derive(Clone)]
+pub struct RedactedPlace {
+    pub at: Pointer,
+    /// A member stays if the object that holds it has one of these words at one of these pointers.
+    pub unless: Vec<(Pointer, Vec<String>)>,
+}
+
+impl From<Pointer> for RedactedPlace {
+    fn from(at: Pointer) -> Self {
+        Self { at, unless: Vec::new() }
+    }
+}
+
+/// The steps that are left of the way to a place.
+type Remainder<'a> = (&'a [String], &'a RedactedPlace);
 
 const UNMISTAKABLE_TOKEN_BYTES: usize = 12;
 
@@ -32,7 +48,7 @@ impl Redaction {
 
     /// Whether it removes something that can only be found in a text that parses.
     pub fn needs_document(&self) -> bool {
-        !self.names.is_empty() || !self.pointers.is_empty()
+        !self.names.is_empty() || !self.places.is_empty()
     }
 
     /// Bytes that do not parse, with an `*` for each byte of a token. This gives `None` if they hold none.
@@ -60,7 +76,7 @@ impl Redaction {
 
     /// The text of `value` without the redacted parts, or `None` if it has none.
     pub fn apply(&self, value: Value) -> Option<String> {
-        self.remove(value, &self.pointers.iter().map(Pointer::steps).collect::<Vec<_>>())
+        self.remove(value, &self.places.iter().map(|place| (place.at.steps(), place)).collect::<Vec<_>>())
     }
 
     /// Redacts a value that came without a callback, as if it lay at each of `places` in one.
@@ -68,23 +84,23 @@ impl Redaction {
     pub fn apply_at<'a>(&self, places: impl Iterator<Item = &'a Pointer>, value: Value) -> Option<String> {
         let mut paths = Vec::new();
         for place in places.map(Pointer::steps) {
-            for pointer in self.pointers.iter().map(Pointer::steps) {
-                if place.starts_with(pointer) {
+            for redacted in &self.places {
+                if place.starts_with(redacted.at.steps()) && redacted.unless.is_empty() {
                     return None;
                 }
-                paths.extend(pointer.strip_prefix(place));
+                paths.extend(redacted.at.steps().strip_prefix(place).map(|rest| (rest, redacted)));
             }
         }
         Some(self.remove(value, &paths).unwrap_or_else(|| value.text().into()))
     }
 
-    fn remove(&self, value: Value, paths: &[&[String]]) -> Option<String> {
+    fn remove(&self, value: Value, paths: &[Remainder]) -> Option<String> {
         let removed = self.remove_members(value, paths);
         let masked = self.mask_by_form(removed.as_deref().unwrap_or(value.text()).as_bytes());
         masked.and_then(|masked| String::from_utf8(masked).ok()).or(removed)
     }
 
-    fn remove_members(&self, value: Value, paths: &[&[String]]) -> Option<String> {
+    fn remove_members(&self, value: Value, paths: &[Remainder]) -> Option<String> {
         let text = value.text();
         let mut edits = Vec::new();
         self.find_edits(text.as_bytes(), value, paths, &mut edits);
@@ -100,7 +116,7 @@ impl Redaction {
         Some(redacted + &text[copied..])
     }
 
-    fn find_edits(&self, whole: &[u8], value: Value, paths: &[&[String]], edits: &mut Vec<Edit>) {
+    fn find_edits(&self, whole: &[u8], value: Value, paths: &[Remainder], edits: &mut Vec<Edit>) {
         if self.names.is_empty() && paths.is_empty() && self.tokens.is_empty() {
             return;
         }
@@ -111,7 +127,10 @@ impl Redaction {
         let mut kept_one = false;
         for member in value.members() {
             let paths = below(paths, |step| *step.as_bytes() == *member.name);
-            let removed = paths.iter().any(|rest| rest.is_empty())
+            let stays = |place: &RedactedPlace| {
+                place.unless.iter().any(|(at, words)| value.has_word(at.steps(), words))
+            };
+            let removed = paths.iter().any(|(rest, place)| rest.is_empty() && !stays(place))
                 || self.carries_token(member.quoted_name)
                 || self.carries_token(member.value)
                 || self.names.iter().any(|name| *name.as_bytes() == *member.name);
@@ -131,7 +150,7 @@ impl Redaction {
         }
         for (position, item) in value.items().enumerate() {
             let paths = below(paths, |step| step == WILDCARD || step.parse() == Ok(position));
-            if paths.iter().any(|rest| rest.is_empty()) || self.carries_token(item) {
+            if paths.iter().any(|(rest, _)| rest.is_empty()) || self.carries_token(item) {
                 // An item becomes null, so that the others keep their positions.
                 edits.push((item.range_in(whole), "null"));
             } else {
@@ -162,9 +181,9 @@ impl Redaction {
 }
 
 /// The remainders of those paths whose first step matches.
-fn below<'a>(paths: &[&'a [String]], matches: impl Fn(&str) -> bool) -> Vec<&'a [String]> {
-    let split = paths.iter().filter_map(|path| path.split_first());
-    split.filter(|(first, _)| matches(first)).map(|(_, rest)| rest).collect()
+fn below<'a>(paths: &[Remainder<'a>], matches: impl Fn(&str) -> bool) -> Vec<Remainder<'a>> {
+    let split = paths.iter().filter_map(|(steps, place)| Some((steps.split_first()?, *place)));
+    split.filter(|((first, _), _)| matches(first)).map(|((_, rest), place)| (rest, place)).collect()
 }
 
 #[cfg(test)]

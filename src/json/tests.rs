@@ -92,8 +92,8 @@ fn pointers_find_members_and_items() {
 
 #[test]
 fn redaction_removes_names_at_any_depth_and_pointers_at_their_place_and_nothing_else() {
-    let pointers = ["/a/token", "/l/0"].map(|text| Pointer::parse(text).unwrap()).into();
-    let redaction = Redaction { names: vec!["secret".into()], pointers, ..Redaction::default() };
+    let places = ["/a/token", "/l/0"].map(|text| Pointer::parse(text).unwrap().into()).into();
+    let redaction = Redaction { names: vec!["secret".into()], places, ..Redaction::default() };
     let redact = |text: &str| redaction.apply(Document::parse(text.as_bytes()).unwrap().root());
     let body = r#"{"secret":1,"a":{"token":2,"n":9007199254740993}, "token":3,"l":[4,{"s\u0065cret":5,"k":"{"}],"secret":6}"#;
     assert_eq!(redact(body).unwrap(), r#"{"a":{"n":9007199254740993}, "token":3,"l":[null,{"k":"{"}]}"#);

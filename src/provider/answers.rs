@@ -2,6 +2,7 @@
 
 use super::field::{Field, unknown_status};
 use super::source::{Query, Source};
+use crate::domain::Time;
 use crate::domain::{Blob, MAX_ID, Named, Observation, State, Via, WithBlobs};
 use crate::json::{Document, Json, Value};
 use smol_str::SmolStr;
@@ -13,6 +14,7 @@ impl Source {
         kind: Option<&str>,
         query: &Query,
         body: &[u8],
+        now: Time,
     ) -> Result<WithBlobs<Observation>, String> {
         let document = Document::parse(body).map_err(|error| error.to_string())?;
         let redacted = self.redaction.apply(document.root());
@@ -21,6 +23,13 @@ impl Source {
         let root = &root.into();
         let (provider_status, state) = self.mapping(kind).statuses.read(&query.status, root)?;
         let state = state.ok_or_else(|| unknown_status(&provider_status))?;
+        let has_expired =
+            query.expires_at.time(root).is_some_and(|end| end + self.policy.rules(kind).lag < now);
+        let (provider_status, state) = if has_expired && !state.is_terminal() {
+            ("expired".into(), State::Canceled)
+        } else {
+            (provider_status, state)
+        };
         Ok(self.queried(kind, provider_status, state, query.result.value(root), query.error.value(root)))
     }
 

@@ -31,6 +31,8 @@ pub struct BodyDecoder {
     pub form_field: Option<String>,
     /// The charset of forms.
     pub charset: &'static Encoding,
+    /// The field in which a form declares its own charset, which then wins.
+    pub charset_field: Option<String>,
     /// This bounds a body both before and after it is inflated.
     pub max_body: usize,
 }
@@ -84,9 +86,26 @@ impl BodyDecoder {
         Ok(Some(json.text().to_owned().into()))
     }
 
+    /// The reverse of [`BodyDecoder::to_json`], for a made-up callback.
+    pub fn to_form(&self, fields: &Json) -> Bytes {
+        let encode = |charset| form::from_json(fields.document().root(), charset, form::FormArrays::Indexed);
+        let declared =
+            form::fields(encode(self.charset).as_bytes()).and_then(|fields| self.charset_of(&fields));
+        encode(declared.unwrap_or(self.charset)).into()
+    }
+
+    fn charset_of(&self, fields: &[form::RawField]) -> Result<&'static Encoding, String> {
+        let is_declaration = |(name, value): &&form::RawField| {
+            Some(&**name) == self.charset_field.as_deref().map(str::as_bytes) && !value.is_empty()
+        };
+        let Some((_, label)) = fields.iter().find(is_declaration) else { return Ok(self.charset) };
+        let known = Encoding::for_label(label).filter(|charset| charset.is_ascii_compatible());
+        known.ok_or_else(|| "the form declares a charset that is unknown".into())
+    }
+
     fn convert_form(&self, body: &[u8]) -> Result<Json, String> {
         let fields = form::fields(body)?;
-        let texts = form::texts(&fields, self.charset)?;
+        let texts = form::texts(&fields, self.charset_of(&fields)?)?;
         match texts.iter().find(|(name, _)| Some(name.as_ref()) == self.form_field.as_deref()) {
             Some((_, inner)) => Json::parse(inner.as_bytes()).map_err(|error| format!("the body is {error}")),
             None if body.contains(&b'=') => Ok(form::to_json(&texts)),

@@ -229,7 +229,8 @@ impl Source {
         if self.account_field.is_unset() {
             return Ok(());
         }
-        let any_bytes = BodyDecoder { charset: encoding_rs::WINDOWS_1252, ..self.decoder.clone() };
+        let any_bytes =
+            BodyDecoder { charset: encoding_rs::WINDOWS_1252, charset_field: None, ..self.decoder.clone() };
         let Ok(Some(text)) = any_bytes.to_json(&body.bytes, &arrival.method) else { return Ok(()) };
         Document::parse(&text).map_or(Ok(()), |document| self.check_account(&document.root().into()))
     }

@@ -5,7 +5,7 @@ use hyper::Uri;
 use super::endpoint::Endpoint;
 use super::field::Field;
 use super::placeholder::Values;
-use super::signature::parse_time;
+use super::time::parse_time;
 use super::url::{follow_on_same_origin, with_parameter};
 use crate::domain::catch_up::Run;
 use crate::domain::policy::matches_any;

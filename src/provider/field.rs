@@ -1,10 +1,16 @@
 //! Where a fact lies in a body, and what a status word means.
 
+use super::time::parse_time;
+use crate::domain::Time;
 use std::fmt;
+use std::time::Duration;
 
 use crate::domain::{MAX_ID, State};
 use crate::json::{Item, Pointer, Value};
 use smol_str::{SmolStr, StrExt, format_smolstr};
+
+/// A Unix time with more digits is in milliseconds.
+const SECONDS_DIGITS: usize = 11;
 
 /// A pointer from an event, or with each leading `^` from the next object that encloses it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,6 +28,9 @@ pub struct Part {
     pub origin: Origin,
     /// The part counts only if this is there, and is not an empty string.
     pub guard: Option<Path>,
+    /// The part counts only if the event meets all of `wanted` and none of `unwanted`.
+    pub wanted: Conditions,
+    pub unwanted: Conditions,
     /// Only the text behind the last `after` and in front of the first `before` counts.
     pub after: Option<String>,
     pub before: Option<String>,
@@ -39,7 +48,7 @@ pub enum Origin {
     },
 }
 
-/// Paths, each with the words that its value may be.
+/// Paths, each with the words that its value may be. A `*` in a path stands for any item of an array.
 #[derive(Clone, Debug, Default)]
 pub struct Conditions(pub Vec<(Path, Vec<String>)>);
 
@@ -52,18 +61,18 @@ impl Path {
     pub fn find<'a>(&self, item: &Item<'a>) -> Option<Value<'a>> {
         item.ancestor(self.up)?.find(&self.pointer)
     }
+
+    /// Whether something is there other than null or an empty string.
+    pub fn is_present(&self, item: &Item) -> bool {
+        self.find(item).is_some_and(|value| value.text() != "\"\"")
+    }
 }
 
 impl Conditions {
     /// Each path, and whether its value is one of its words.
     pub fn checks(&self, item: &Item) -> impl Iterator<Item = (&Path, bool)> {
         self.0.iter().map(|(path, words)| {
-            (
-                path,
-                path.find(item)
-                    .and_then(Value::word)
-                    .is_some_and(|word| words.iter().any(|known| *known == word)),
-            )
+            (path, item.ancestor(path.up).is_some_and(|from| from.has_word(path.pointer.steps(), words)))
         })
     }
 
@@ -78,13 +87,22 @@ impl Conditions {
 
 impl From<Origin> for Part {
     fn from(origin: Origin) -> Self {
-        Self { origin, guard: None, after: None, before: None }
+        Self {
+            origin,
+            guard: None,
+            wanted: Conditions::default(),
+            unwanted: Conditions::default(),
+            after: None,
+            before: None,
+        }
     }
 }
 
 impl Part {
     fn applies(&self, item: &Item) -> bool {
-        self.guard.as_ref().is_none_or(|guard| guard.find(item).is_some_and(|value| value.text() != "\"\""))
+        self.guard.as_ref().is_none_or(|guard| guard.is_present(item))
+            && self.wanted.all(item)
+            && !self.unwanted.any(item)
     }
 
     fn value<'a>(&self, item: &Item<'a>) -> Option<Value<'a>> {
@@ -140,6 +158,11 @@ impl Field {
     /// The first value that is there.
     pub fn value<'a>(&self, item: &Item<'a>) -> Option<Value<'a>> {
         self.0.iter().find_map(|place| place.first()?.value(item))
+    }
+
+    /// The first time that is there and can be read.
+    pub fn time(&self, item: &Item) -> Option<Time> {
+        self.0.iter().find_map(|place| event_time(place.first()?.value(item)?))
     }
 
     /// The first text that is there. Fails, with the reason, on a value that cannot serve as one.
@@ -221,6 +244,25 @@ impl Statuses {
     pub fn is_hint(&self, unknown: &str) -> bool {
         self.hints.contains(&unknown.trim().to_lowercase())
     }
+}
+
+/// Reads a provider's time of an event: RFC 3339, or Unix seconds or milliseconds, with or without a fraction.
+/// Zero is what some providers write for "not set".
+pub fn event_time(value: Value) -> Option<Time> {
+    let word = value.word().unwrap_or_else(|| value.text().into());
+    let text = word.trim();
+    let time = match text.split_once('.').filter(|(whole, _)| whole.bytes().all(|byte| byte.is_ascii_digit()))
+    {
+        Some((whole, fraction))
+            if whole.len() <= SECONDS_DIGITS && fraction.bytes().all(|byte| byte.is_ascii_digit()) =>
+        {
+            parse_time(whole)? + Duration::from_millis(format!("{fraction:0<3.3}").parse().ok()?)
+        }
+        Some((whole, _)) => parse_time(whole)?,
+        None => parse_time(text)?,
+    };
+    // Microseconds and nanoseconds would all become the last possible time.
+    Some(time).filter(|time| time.millis() > 0 && *time < Time::MAX)
 }
 
 pub(super) fn unknown_status(word: &str) -> String {

@@ -77,7 +77,12 @@ type TextField<'a> = (Cow<'a, str>, Cow<'a, str>);
 pub fn texts<'a>(fields: &'a [RawField], charset: &'static Encoding) -> Result<Vec<TextField<'a>>, String> {
     let decode = |bytes: &'a [u8]| charset.decode_without_bom_handling_and_without_replacement(bytes);
     let texts: Option<_> = fields.iter().map(|(name, value)| decode(name).zip(decode(value))).collect();
-    texts.ok_or_else(|| format!("a field of the form is not {}; set the source's `charset`", charset.name()))
+    texts.ok_or_else(|| {
+        format!(
+            "a field of the form is not {}; if the form declares no charset, set the source's `charset`",
+            charset.name()
+        )
+    })
 }
 
 /// An object of strings. A name with several values gets an array, since their order may be unsigned.

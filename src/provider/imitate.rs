@@ -43,8 +43,7 @@ impl Imitation<'_> {
     /// A made-up event as its provider encodes it.
     pub fn encode(&self, event: &Json) -> Bytes {
         if self.source.schemes.iter().any(|scheme| scheme.kind == SchemeKind::Twilio) {
-            form::from_json(event.document().root(), self.source.decoder.charset, form::FormArrays::Indexed)
-                .into()
+            self.source.decoder.to_form(event)
         } else {
             event.text().to_owned().into()
         }
@@ -313,9 +312,7 @@ impl<'a> Signing<'a> {
     fn set_fields(&mut self, fields: &Json) {
         let decoder = &self.imitation.source.decoder;
         self.request.body = match decoder.format {
-            BodyFormat::Form => {
-                form::from_json(fields.document().root(), decoder.charset, form::FormArrays::Indexed).into()
-            }
+            BodyFormat::Form => decoder.to_form(fields),
             BodyFormat::Json => fields.text().to_owned().into(),
         };
     }

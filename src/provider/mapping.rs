@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::field::{Field, unknown_status};
 use super::source::{Kind, Source, WithoutTask};
+use crate::domain::Timing;
 use crate::domain::policy::matches_any;
 use crate::domain::{
     About, Arrival, Blob, Callback, EventId, Hint, Observation, Payload, Reading, TaskId, TaskReport,
@@ -169,6 +170,7 @@ impl Source {
                 body.part(item.value)
             },
             about: About::NoTask,
+            related_id: None,
             request_token: None,
             arrived_at: None,
         };
@@ -177,17 +179,20 @@ impl Source {
             return Ok(Callback { about: About::Unwanted(task_id), ..callback });
         }
 
+        // Like the event's time, this is no reason to refuse a callback.
+        let related_id = mapping.related_id.texts(item).find_map(Result::ok).map(TaskId::from);
         let has_tasks = kind.is_some() || self.kinds.is_empty();
         let needs_task =
             kind.is_some() || (self.without_task == WithoutTask::Refuse && signed_type.is_none());
-        let task_id = match if has_tasks || needs_task { mapping.task_id.text(item)? } else { None } {
+        let task_id: TaskId = match if has_tasks || needs_task { mapping.task_id.text(item)? } else { None } {
             Some(_) if !has_tasks => return Err("it has no type, and fits none of the kinds".into()),
             Some(task_id) => task_id.into(),
             None if needs_task => {
                 return Err(format!("the task id is missing: there is no {}", mapping.task_id));
             }
-            None => return Ok(callback),
+            None => return Ok(Callback { related_id, ..callback }),
         };
+        callback.related_id = related_id.filter(|related| *related != task_id);
         let kind = kind.map(|kind| kind.name.clone());
         let is_hint = self.confirms && mapping.query.is_some();
         let status = if is_hint { None } else { Some(mapping.statuses.read(&mapping.status, item)?) };
@@ -199,6 +204,7 @@ impl Source {
                     provider_status: Some(provider_status),
                     event_id: Some(callback.event_id.clone()),
                     owner: callback.owner.clone(),
+                    timing: Timing { occurred_at: mapping.occurred_at.time(item), ..Timing::default() },
                     ..Observation::new(
                         Via::Callback,
                         state,
@@ -231,16 +237,17 @@ impl Kind {
             patterns.is_empty() || text.is_some_and(|text| matches_any(patterns, text))
         };
         is_listed(&self.events, event_type)
-            && self.when.iter().all(|path| path.find(item).is_some())
+            && self.when.iter().all(|path| path.is_present(item))
             && match self.task_id(item) {
                 Some(id) => is_listed(&self.ids, Some(&id)),
                 None => !self.events.is_empty(),
             }
     }
 
-    /// Kinds whose prefix the id has come first, and those that name another prefix come last.
+    /// Kinds whose prefix the id has come first, and those that name another prefix come later.
     fn rank(&self, item: &Item) -> u8 {
         match self.task_id(item) {
+            _ if self.is_registered_only => 3,
             Some(id) if self.has_prefix_of(&id) => 0,
             _ if self.id_prefixes.is_empty() => 1,
             _ => 2,

@@ -26,6 +26,7 @@ mod request;
 pub mod signature;
 mod source;
 mod submit;
+mod time;
 mod unwrap;
 mod url;
 
@@ -37,7 +38,7 @@ pub use compose::Draft;
 pub use endpoint::{Endpoint, HeaderTemplate};
 pub use error::ReceiveError;
 pub use event_list::{EventList, Paging};
-pub use field::{Conditions, Field, Origin, Part, Path, Statuses};
+pub use field::{Conditions, Field, Origin, Part, Path, Statuses, event_time};
 pub use imitate::Imitation;
 pub use key_cache::{KeyCache, Refresh, fetch_keys, plain_get};
 pub use mapping::Event;

@@ -1,5 +1,6 @@
 //! The settings of one source.
 
+use super::url::UrlTemplate;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,6 +85,8 @@ pub struct FieldMapping {
     pub error: Field,
     pub owner: Field,
     pub request_id: Field,
+    pub occurred_at: Field,
+    pub related_id: Field,
     pub statuses: Statuses,
     pub query: Option<Query>,
 }
@@ -97,6 +100,8 @@ pub struct Kind {
     /// Patterns of its task ids, where other events have an id in the same place.
     pub ids: Vec<String>,
     pub id_prefixes: Vec<String>,
+    /// Where an event fits several kinds, such a kind is suggested last.
+    pub is_registered_only: bool,
     pub mapping: FieldMapping,
 }
 
@@ -123,6 +128,10 @@ pub struct Query {
     pub status: Field,
     pub result: Field,
     pub error: Field,
+    /// Where an answer says until when the task can succeed. An open task counts as canceled after that.
+    pub expires_at: Field,
+    /// This is asked when `url` answers with an error, for a provider that reports failures elsewhere.
+    pub failure_url: Option<UrlTemplate>,
 }
 
 #[derive(Clone, Copy)]

@@ -128,7 +128,7 @@ filter! {
 }
 
 filter! {
-    /// A replay has to name `client`, and `since` or `taskId`.
+    /// A replay has to name `client`, and one of `since`, `deliveredSince`, `taskId` and `id`.
     #[schema(as = ReplayFilter)]
     pub struct NotificationFilter {
         /// By default a list shows `pending` ones, and a replay sends all others.
@@ -142,6 +142,12 @@ filter! {
         #[serde(rename = "type")]
         #[param(inline)]
         pub topic: Option<Topic>,
+        /// A notification's `webhook-id`.
+        pub id: Option<String>,
+        /// Only what was first delivered at this time or later. `since` goes by the time of creation.
+        pub delivered_since: Option<Time>,
+        /// Only what was first delivered at this time or earlier.
+        pub delivered_until: Option<Time>,
     }
 }
 

@@ -157,7 +157,7 @@ impl Lists {
             records.extend(self.storage.load_usable(keys).await?.into_iter().flatten());
         }
         records.retain(|LoadedRecord { record, .. }| {
-            record.related_task_id() == Some(task_id) && source.is_none_or(|source| source == record.source())
+            record.owning_task_id() == Some(task_id) && source.is_none_or(|source| source == record.source())
         });
         Ok(records)
     }

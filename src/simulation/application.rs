@@ -43,7 +43,10 @@ pub async fn hand_over(world: &World, task: TaskNumber) {
         true => {
             (format!("PUT /v1/requests/{}/R-{task}", script.source), json!({ "params": { "task": task } }))
         }
-        false => (format!("PUT /v1/tasks/{}/T-{task}", script.source), json!({})),
+        false => (
+            format!("PUT /v1/tasks/{}/T-{task}", script.source),
+            json!({ "expect": script.is_debit().then(|| json!({ "/amount": 1900 })) }),
+        ),
     };
     let answer = world.insist(Some(task), script.client, &line, body).await;
     world.judge(task, |ledger, clock| {

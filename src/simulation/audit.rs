@@ -152,6 +152,9 @@ fn check_told(ledger: &Ledger, task: &Value, clock: Clock) -> Verdict {
             "promise 4: an overdue task is unknown, told of and queued",
         );
     }
+    if script.is_debit() && !ledger.has_lost_writes {
+        ledger.on_end_of_debit(task, clock)?;
+    }
     require(is_terminal(state), "promise 1: a task whose outcome was acknowledged is settled")?;
     let times_taken = ledger.told(script.client, "task.settled", 1).map_or(0, |told| told.times_taken);
     require(times_taken > 0, "promises 2 and 8: a settled task's client is told")?;

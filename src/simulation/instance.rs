@@ -70,9 +70,11 @@ pub fn config(knows_all: bool) -> Config {
     let submit = "url = 'http://provider.test/tasks', timeout = '1s', retry = { attempts = 3, base = '200ms', budget = '20s' }";
     let mut text = format!(
         "operators.ops.token = 'ops'
-        [clients.shop]\ntoken = 'shop'\nsources = ['exports', 'payouts']\nprogress = true\nnotify = {}
-        [clients.worker]\ntoken = 'worker'\nsources = ['exports', 'payouts']
+        [clients.shop]\ntoken = 'shop'\nsources = ['exports', 'payouts', 'debits']\nprogress = true\nnotify = {}
+        [clients.worker]\ntoken = 'worker'\nsources = ['exports', 'payouts', 'debits']
         pull = {{ lease = '3s', retry = {{ attempts = 4, base = '200ms', cap = '2s' }} }}
+        [sources.debits]\n{source}\ncompare = []\nallow = ['failed->succeeded', 'succeeded->failed']
+        query = {{ url = 'http://provider.test/tasks/{{taskId}}', lag = '3s', interval = '2s', max_interval = '8s', timeout = '1s', rate = 2000 }}
         [sources.exports]\n{source}\n",
         notify("shop")
     );
@@ -80,7 +82,7 @@ pub fn config(knows_all: bool) -> Config {
         text += &format!(
             "submit = {{ {submit}, idempotency_header = 'Idempotency-Key', key_lifetime = '24h' }}
             query = {{ url = 'http://provider.test/tasks/{{taskId}}', interval = '2s', max_interval = '8s', timeout = '1s', rate = 2000 }}
-            [clients.books]\ntoken = 'books'\nsources = ['exports', 'payouts']\nnotify = {}
+            [clients.books]\ntoken = 'books'\nsources = ['exports', 'payouts', 'debits']\nnotify = {}
             [clients.audit]\ntoken = 'audit'\nsubscribe.exports.tasks = true\nnotify = {}
             [sources.payouts]\n{source}\nsubmit = {{ {submit} }}",
             notify("books"),

@@ -9,12 +9,13 @@
 //! | `run` | The rounds of one run: faults, then none, then checks, then days in which nothing happens |
 //! | `world` | What all parts share: time, chance, the store, and the ledger of each task |
 //! | `instance`, `faults` | The instances with their links to the store; what is done to them |
-//! | `provider`, `application`, `operator` | The peers |
+//! | `provider`, `debits`, `application`, `operator` | The peers |
 //! | `format_1` | Tasks that the store has from before the upgrade |
 //! | `model`, `audit` | The promises: as each thing happens, and once all has drained |
 
 mod application;
 mod audit;
+mod debits;
 mod faults;
 mod format_1;
 mod instance;

@@ -12,6 +12,9 @@ pub const DEADLINE: Duration = Duration::from_secs(2 * 3600);
 pub const RETENTION: Duration = Duration::from_secs(5 * 86_400);
 pub const REMEMBER: Duration = Duration::from_secs(20 * 86_400);
 
+/// A step of a debit: the provider reports a success whose amount is too small.
+pub const UNDERPAID: &str = "underpaid";
+
 /// The error names the promise that is broken.
 pub type Verdict = Result<(), String>;
 
@@ -37,6 +40,8 @@ pub struct Script {
     pub news: OutcomeChannel,
     /// The state that the provider has for it in the end.
     pub outcome: &'static str,
+    /// For a debit, the steps that it goes through. `outcome` is then what a person who knew them would decide.
+    pub life: &'static [&'static str],
     pub result_bytes: usize,
     /// The status with which applications refuse its notifications, while there are faults.
     pub refused_with: Option<u16>,
@@ -95,6 +100,10 @@ pub struct Ledger {
     pub created: u32,
     pub key_seen_at: Option<Duration>,
     pub is_finished: bool,
+    /// When each step of a debit happens.
+    pub step_times: Vec<Duration>,
+    /// Whether an operator has been shown a conflict about it.
+    pub has_been_queued: bool,
     /// The terminal states that the provider has reported, true or not.
     pub reported: BTreeSet<String>,
     /// The body of each event that was answered 200, by its id.
@@ -104,7 +113,7 @@ pub struct Ledger {
     pub known_since: Option<Duration>,
     times_applied: u32,
 
-    /// How many decisions of an operator may have changed its outcome.
+    /// How often an operator, or a step of a debit, may have changed its outcome.
     pub corrections: u64,
     /// The state that was shown for each revision.
     states: BTreeMap<u64, String>,
@@ -127,7 +136,11 @@ impl Script {
         let number = self.number;
         let mut random = fastrand::Rng::with_seed(number as u64);
         let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(self.result_bytes).collect();
-        json!({ "task": number, "state": state, "text": text })
+        json!({ "task": number, "state": state, "amount": if state == UNDERPAID { 1 } else { 1900 }, "text": text })
+    }
+
+    pub fn is_debit(&self) -> bool {
+        !self.life.is_empty()
     }
 
     pub fn is_submitted(&self) -> bool {
@@ -145,12 +158,15 @@ impl Ledger {
             created: 0,
             key_seen_at: None,
             is_finished: false,
+            step_times: Vec::new(),
+            has_been_queued: false,
             reported: BTreeSet::new(),
             acknowledged: BTreeMap::new(),
             conflicts: BTreeSet::new(),
             known_since: None,
             times_applied: 0,
-            corrections: 0,
+            // A query that is out of date can add a step back, and another one forward.
+            corrections: 3 * script.life.len() as u64,
             states: BTreeMap::new(),
             told: BTreeMap::new(),
             first_offers: BTreeMap::new(),
@@ -224,7 +240,9 @@ impl Ledger {
     fn on_state(&mut self, state: &str, revision: u64, clock: Clock) -> Verdict {
         if !is_terminal(state) {
             return require(
-                state != "unknown" || self.may_be_older_than(DEADLINE, clock),
+                state != "unknown"
+                    || self.script.life.contains(&UNDERPAID)
+                    || self.may_be_older_than(DEADLINE, clock),
                 "promise 4: a task is unknown only after its deadline",
             );
         }
@@ -238,6 +256,36 @@ impl Ledger {
         )?;
         let first = self.states.entry(revision).or_insert_with(|| state.into());
         require(first == state || self.has_lost_writes, "promise 3: one revision has one state")
+    }
+
+    /// Once all has drained, the application has a debit's true outcome, or a person has been asked.
+    pub fn on_end_of_debit(&self, task: &Value, clock: Clock) -> Verdict {
+        let is_own_outcome = |(client, topic, _): &Subject| {
+            client == self.script.client && matches!(topic.as_str(), "task.settled" | "task.corrected")
+        };
+        let mut told: Vec<_> = self
+            .told
+            .iter()
+            .filter(|(subject, _)| is_own_outcome(subject))
+            .map(|(_, told)| &told.body)
+            .collect();
+        told.sort_by_key(|body| body["data"]["revision"].as_u64());
+        require(
+            told.windows(2).all(|pair| pair[0]["timestamp"].as_str() < pair[1]["timestamp"].as_str()),
+            "each outcome of a task has a later `timestamp` than the one before",
+        )?;
+        // Queries are dated by the store's clock, so they prove no order once that is wrong by more than `lag`.
+        if task["conflicts"][0].is_string() || !clock.error.is_zero() {
+            return Ok(());
+        }
+        require(
+            self.has_been_queued || self.script.life.last() != Some(&UNDERPAID),
+            "a person sees a debit that collected too little",
+        )?;
+        require(
+            told.last().is_some_and(|body| body["data"]["state"] == self.script.outcome),
+            "the application ends on the true outcome, or a conflict is open",
+        )
     }
 
     /// `may_be_blocked` says whether the provider has been out of reach, or has limited calls, in this run.

@@ -40,13 +40,21 @@ async fn decide(world: &World, conflict: &Value) {
     let task = task_of(conflict);
     let (is_created, has_lost_writes) =
         world.ledger(task, |ledger| (ledger.created > 0, ledger.has_lost_writes));
+    let script = world.ledger(task, |ledger| ledger.script);
     let decision = match conflict["kind"].as_str().unwrap() {
         // A task that is late is left for its provider.
         "deadline" | "unknown_task" => return,
         "unknown_request" if is_created => json!({ "action": "bind", "taskId": format!("T-{task}") }),
         "unknown_request" => json!({ "action": "reject" }),
+        "state_mismatch" | "unexpected_result" | "unconfirmed" if script.is_debit() => {
+            world.ledger(task, |ledger| {
+                ledger.has_been_queued = true;
+                ledger.reported.insert(script.outcome.into());
+            });
+            json!({ "action": "set", "state": script.outcome, "result": script.result(script.outcome) })
+        }
         "state_mismatch" => {
-            json!({ "action": world.pick(&["keep", "accept"]), "revision": conflict["revision"] })
+            json!({ "action": world.pick(&["keep", "accept"]), "etag": conflict["etag"] })
         }
         _ if has_lost_writes => json!({ "action": "keep" }),
         kind => {
@@ -58,7 +66,7 @@ async fn decide(world: &World, conflict: &Value) {
     };
     let now = world.elapsed();
     world.ledger(task, |ledger| {
-        ledger.corrections += u64::from(decision["action"] == "accept");
+        ledger.corrections += u64::from(decision["action"] == "accept" || decision["action"] == "set");
         ledger.is_rejected_by_operator |= decision["action"] == "reject";
         ledger.touched = now;
     });

@@ -1,6 +1,9 @@
 //! A provider that repeats, reorders and contradicts its callbacks, limits calls, and forgets its keys.
 
+use super::model::UNDERPAID;
+use super::world::EPOCH;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use hmac::{Hmac, KeyInit, Mac};
@@ -24,6 +27,9 @@ pub async fn work(world: Arc<World>, task: TaskNumber) {
     let script = world.ledger(task, |ledger| ledger.script);
     if script.news == OutcomeChannel::AfterDeadline {
         return;
+    }
+    if script.is_debit() {
+        return super::debits::work(world, task).await;
     }
     let mut events = vec![("E-end", script.outcome)];
     for (event, probability) in [
@@ -63,10 +69,24 @@ pub async fn work(world: Arc<World>, task: TaskNumber) {
 
 /// Sends one event until it is answered.
 pub async fn call_back(world: &Arc<World>, task: TaskNumber, event_id: &str, status: &str) -> Answer {
+    call_back_at(world, task, event_id, status, None).await
+}
+
+/// `occurred` is the time of the event, since the run began.
+pub async fn call_back_at(
+    world: &Arc<World>,
+    task: TaskNumber,
+    event_id: &str,
+    status: &str,
+    occurred: Option<Duration>,
+) -> Answer {
     let script = world.ledger(task, |ledger| ledger.script);
     let is_forged = event_id == "E-forged";
-    let mut event = json!({ "eventId": event_id, "taskId": format!("T-{task}"), "status": status });
-    if is_terminal(status) && !is_forged {
+    let mut event = json!({ "eventId": event_id, "taskId": format!("T-{task}"), "status": word_for(status) });
+    if let Some(occurred) = occurred {
+        event["occurredAt"] = (EPOCH + occurred).millis().into();
+    }
+    if is_terminal(word_for(status)) && !is_forged {
         event["result"] = script.result(status);
         world.ledger(task, |ledger| ledger.reported.insert(status.into()));
     }
@@ -129,6 +149,11 @@ pub fn answer(world: &Arc<World>, call: &Call) -> Reply {
     reply
 }
 
+/// The provider calls a debit that has collected too little a success. Only its result shows the difference.
+fn word_for(status: &str) -> &str {
+    if status == UNDERPAID { "succeeded" } else { status }
+}
+
 fn failure(world: &World) -> Reply {
     match world.pick(&[End::Timeout, End::ClosedEarly, End::Complete]) {
         End::Complete => reply(500, &json!({})),
@@ -142,11 +167,17 @@ fn answer_query(world: &World, task: TaskNumber) -> Reply {
         reply(500, &json!({}))
     } else if world.strikes(Fault::ProviderFails) {
         failure(world)
-    } else if is_finished {
-        world.ledger(task, |ledger| ledger.reported.insert(script.outcome.into()));
-        reply(200, &json!({ "status": script.outcome, "result": script.result(script.outcome) }))
     } else {
-        reply(200, &json!({ "status": "running" }))
+        let status = match (script.is_debit(), is_finished) {
+            (true, _) => super::debits::status(world, task),
+            (_, true) => script.outcome,
+            _ => "running",
+        };
+        world.ledger(task, |ledger| ledger.reported.insert(status.into()));
+        reply(
+            200,
+            &json!({ "status": word_for(status), "result": (status != "running").then(|| script.result(status)) }),
+        )
     }
 }
 

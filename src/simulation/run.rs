@@ -1,5 +1,6 @@
 //! One run: rounds of work under faults, each followed by a drain, the checks, and some days of quiet.
 
+use super::debits;
 use std::cell::RefCell;
 use std::sync::{Arc, Once};
 use std::time::Duration;
@@ -85,9 +86,15 @@ impl Run {
 
     fn add_task(&self, starts: &[Start]) -> TaskNumber {
         let world = &self.world;
-        let (source, start) = (world.pick(&["exports", "payouts"]), world.pick(starts));
+        let start = world.pick(starts);
+        let is_debit = matches!(start, Start::Registered | Start::RegisteredLate) && world.chance(0.3);
+        let (source, life) = if is_debit {
+            ("debits", world.pick(&debits::LIVES))
+        } else {
+            (world.pick(&["exports", "payouts"]), &[][..])
+        };
         let news = match world.number(0..=19) {
-            0 if start == Start::Registered => OutcomeChannel::AfterDeadline,
+            0 if start == Start::Registered && !is_debit => OutcomeChannel::AfterDeadline,
             1..=4 if source == "exports" && start != Start::RegisteredLate => OutcomeChannel::QueriesOnly,
             _ => OutcomeChannel::Callbacks,
         };
@@ -97,7 +104,12 @@ impl Run {
             client: world.pick(&["shop", "shop", "books", "worker"]),
             start,
             news,
-            outcome: world.pick(&["succeeded", "succeeded", "failed"]),
+            life,
+            outcome: match life.last() {
+                Some(&"succeeded") => "succeeded",
+                Some(_) => "failed",
+                None => world.pick(&["succeeded", "succeeded", "failed"]),
+            },
             result_bytes: match world.number(0..=499) {
                 0 => 70_000,
                 1..=10 => 6000,
@@ -298,7 +310,9 @@ async fn repeat(world: &Arc<World>, task: TaskNumber) {
     if !matches!(script.start, Start::OpenInFormat1 | Start::SettledInFormat1) {
         application::hand_over(world, task).await;
     }
-    if is_finished {
+    if script.is_debit() {
+        join_all((0..script.life.len()).map(|step| debits::call_back(world, task, step))).await;
+    } else if is_finished {
         provider::call_back(world, task, "E-end", script.outcome).await;
     }
 }

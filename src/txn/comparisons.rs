@@ -4,7 +4,10 @@
 //! asks something new is thrown away. Its caller makes the comparison, and has the mutation run again.
 
 use crate::config::Config;
+use crate::domain::Expectation;
+use crate::domain::Unmet;
 use crate::domain::{Arrival, Fingerprint, Payload, Reading, WithBlobs};
+use crate::json::Document;
 use crate::json::{Json, Pointer, differences};
 use crate::provider::Event;
 use crate::schema::{BadRecord, Contents};
@@ -14,6 +17,7 @@ pub enum Comparison {
     Differ(Payload, Payload, Vec<Pointer>),
     Equal(Option<Payload>, Option<Payload>),
     ReadAs(Box<Arrival>, Option<String>),
+    Unmet(Expectation, Payload),
 }
 
 #[derive(Clone)]
@@ -21,11 +25,16 @@ pub enum ComparisonResult {
     Yes,
     No,
     Reading(Box<Reading>),
+    Unmet(Unmet),
 }
 
 impl ComparisonResult {
     pub fn holds(&self) -> bool {
         matches!(self, Self::Yes)
+    }
+
+    pub fn unmet(&self) -> Unmet {
+        if let Self::Unmet(unmet) = self { unmet.clone() } else { Unmet::default() }
     }
 
     pub fn reading(&self) -> Option<Reading> {
@@ -38,6 +47,7 @@ impl Comparison {
         match self {
             Self::Differ(a, b, _) => vec![*a, *b],
             Self::Equal(a, b) => a.iter().chain(b).copied().collect(),
+            Self::Unmet(_, result) => vec![*result],
             Self::ReadAs(arrival, _) => arrival.body.into_iter().collect(),
         }
     }
@@ -63,6 +73,12 @@ impl Comparison {
                     )
                 };
                 fingerprint(contents.json(*a)?) == fingerprint(contents.json(*b)?)
+            }
+            Self::Unmet(expectation, result) => {
+                let result = contents.json(Some(*result))?;
+                let unmet =
+                    expectation.unmet_by(result.as_ref().map(Json::document).as_ref().map(Document::root));
+                return Ok(WithBlobs { value: ComparisonResult::Unmet(unmet), blobs: Vec::new() });
             }
             Self::ReadAs(arrival, kind) => {
                 if let Some((source, body)) = config.sources.get(source).zip(arrival.body)

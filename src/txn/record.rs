@@ -10,6 +10,8 @@ use super::scope::{Scope, Stop, Transaction};
 use super::storage::LoadedRecord;
 use super::update::Update;
 use crate::config::Config;
+use crate::domain::Expectation;
+use crate::domain::Unmet;
 use crate::domain::{
     Arrival, BlobId, Context, Fact, Fingerprint, Lookup, NotificationId, Payload, Reading, Record, Refusal,
 };
@@ -167,6 +169,10 @@ impl Lookup for LoadedFacts<'_, '_> {
 
     fn equal(&self, a: Option<Payload>, b: Option<Payload>) -> Fact<bool> {
         if a == b { Fact::Known(true) } else { self.ask(Comparison::Equal(a, b), ComparisonResult::holds) }
+    }
+
+    fn unmet(&self, expectation: &Expectation, result: Payload) -> Fact<Unmet> {
+        self.ask(Comparison::Unmet(expectation.clone(), result), ComparisonResult::unmet)
     }
 
     fn read_as(&self, arrival: &Arrival, kind: Option<&str>) -> Fact<Option<Reading>> {

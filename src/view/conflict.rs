@@ -1,5 +1,10 @@
 //! Conflicts, as an operator sees them.
 
+use super::task::expectation_of;
+use crate::domain::Seen;
+use crate::domain::Task;
+use crate::domain::policy::Rules;
+use crate::domain::task::Parked;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -43,9 +48,18 @@ pub struct ConflictView {
     pub bound_task_id: Option<String>,
     /// The task's revision now, to send with a decision.
     pub revision: Option<u32>,
+    /// To send with a decision. It changes whenever something that the decision rests on does.
+    pub etag: String,
+    /// What a success of the task has to show.
+    #[schema(value_type = Json)]
+    pub expect: Option<Json>,
+    /// The latest outcome that an operator has set, accepted or confirmed for the task.
+    pub last_decision: Option<DecisionView>,
+    /// For a task that is not registered: all the outcomes that are parked for it.
+    pub parked: Vec<ParkedView>,
     pub confirmed: Option<SideView>,
     pub incoming: Option<SideView>,
-    /// Pointers into the two results, to the places that disagree.
+    /// Pointers into the two results, to the places that disagree, or that fail the expectation.
     pub differs: Vec<String>,
     pub evidence: Vec<SideView>,
     /// Pieces of evidence that gave way to the cap.
@@ -61,9 +75,30 @@ pub struct ConflictView {
     /// In the answer to a decision: an effect of it that the caller may not expect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
-    /// The operator who has confirmed the task's outcome since the conflict opened.
-    #[serde(skip)]
-    pub confirmed_by: Option<String>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = Decision)]
+pub struct DecisionView {
+    pub state: State,
+    pub by: String,
+    pub note: Option<String>,
+    pub at: Time,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Parked)]
+pub struct ParkedView {
+    pub state: State,
+    pub event_id: Option<String>,
+    pub owner: Option<String>,
+    pub at: Time,
+    pub occurred_at: Option<Time>,
+    /// An operator has closed its conflict with `keep`, so it will not be applied.
+    pub ruled_out: bool,
+    /// It would be the task's outcome if the task were adopted now.
+    pub would_win: bool,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -79,6 +114,8 @@ pub struct SideView {
     pub event_id: Option<String>,
     pub owner: Option<String>,
     pub at: Time,
+    /// The provider's time of the event.
+    pub occurred_at: Option<Time>,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -135,11 +172,14 @@ pub(super) fn id_of(key: Key, snapshot: &ConflictSnapshot) -> String {
     ids::conflict(Key { tag, ..key }, snapshot.conflict.id)
 }
 
-/// Pointers to the places where the two results disagree.
+/// Pointers to the places where the two results disagree, or where the incoming one fails the expectation.
 pub(super) fn differing_places(
     snapshot: &ConflictSnapshot,
     contents: &Contents,
 ) -> Result<Vec<String>, BadRecord> {
+    if snapshot.conflict.kind == ConflictKind::UnexpectedResult {
+        return Ok(snapshot.conflict.unmet.clone());
+    }
     let result = |side: &Option<Observation>| contents.json(side.as_ref().and_then(|side| side.result));
     let results = result(&snapshot.conflict.confirmed)?.zip(result(&snapshot.conflict.incoming)?);
     Ok(results
@@ -160,6 +200,7 @@ impl ConflictView {
         key: Key,
         record: &Record,
         snapshot: ConflictSnapshot,
+        rules: &Rules,
         contents: &Contents,
     ) -> Result<Self, BadRecord> {
         let id = id_of(key, &snapshot);
@@ -193,10 +234,17 @@ impl ConflictView {
             actions: snapshot.actions,
             opened_at: conflict.opened_at,
             notice: None,
-            confirmed_by: record
-                .task()
-                .and_then(|task| task.confirmed_by(conflict.opened_at))
-                .map(String::from),
+            etag: record.etag(),
+            expect: expectation_of(record),
+            last_decision: record.task().and_then(|task| task.history.last_decision()).map(|entry| {
+                DecisionView {
+                    state: entry.state,
+                    by: entry.by.clone().unwrap_or_default(),
+                    note: entry.note.clone(),
+                    at: entry.at,
+                }
+            }),
+            parked: record.task().map(|task| parked_outcomes(task, rules)).unwrap_or_default(),
             resolution: conflict.resolution.map(|Resolution { action, by, note, at, .. }| ResolutionView {
                 action,
                 by,
@@ -214,14 +262,34 @@ impl ConflictView {
             actions,
             source,
             task_id: task_id.as_deref(),
-            revision: *revision,
-            confirmed_by: self.confirmed_by.as_deref(),
+            seen: Seen { revision: *revision, etag: Some(self.etag.clone()) },
+            decided_by: self.decision_since_opening().map(|decision| &*decision.by),
         }
+    }
+
+    pub fn decision_since_opening(&self) -> Option<&DecisionView> {
+        self.last_decision.as_ref().filter(|decision| decision.at >= self.opened_at)
     }
 
     pub fn skipped(&self, detail: String) -> BulkFailure {
         BulkFailure { id: self.id.clone(), detail, about: self.task_id.clone().or(self.request_id.clone()) }
     }
+}
+
+fn parked_outcomes(task: &Task, rules: &Rules) -> Vec<ParkedView> {
+    let winner = task.winner_of_parked(rules);
+    let outcomes =
+        task.parked.iter().enumerate().filter(|(_, parked)| parked.observation.state.is_terminal());
+    let view = |(position, parked): (usize, &Parked)| ParkedView {
+        state: parked.observation.state,
+        event_id: text_of(parked.observation.event_id.as_ref()),
+        owner: parked.observation.owner.clone(),
+        at: parked.observation.at,
+        occurred_at: parked.observation.timing.occurred_at,
+        ruled_out: task.is_ruled_out(parked, rules.lag),
+        would_win: winner == Some(position),
+    };
+    outcomes.map(view).collect()
 }
 
 impl SideView {
@@ -234,6 +302,7 @@ impl SideView {
             event_id: text_of(observation.event_id.as_ref()),
             owner: observation.owner.clone(),
             at: observation.at,
+            occurred_at: observation.timing.occurred_at,
         })
     }
 }

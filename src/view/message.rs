@@ -53,6 +53,12 @@ struct TaskBody<'a> {
     settled_at: Option<Time>,
     conflicts: Vec<String>,
     tracked: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    occurred_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reported_by: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    related_id: Text<'a>,
 }
 
 #[derive(Serialize)]
@@ -106,6 +112,9 @@ pub struct EventBody<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Json>)]
     envelope: Option<&'a RawValue>,
+    /// Another task that the event concerns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    related_id: Option<&'a str>,
 }
 
 /// A conflict as it was when it opened.
@@ -146,6 +155,8 @@ struct StatementBody<'a> {
     event_id: Text<'a>,
     owner: Text<'a>,
     at: Time,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    occurred_at: Option<Time>,
 }
 
 #[derive(Serialize)]
@@ -221,6 +232,9 @@ impl<'a> Renderer<'a> {
             settled_at: task.settled_at,
             conflicts: conflicts.collect(),
             tracked: task.tracked,
+            occurred_at: task.occurred_at,
+            reported_by: task.reported_by.as_deref(),
+            related_id: task.related_id.as_deref(),
         })
     }
 
@@ -251,6 +265,7 @@ impl<'a> Renderer<'a> {
             owner: event.owner.as_deref(),
             payload: self.json(event.document)?,
             envelope: self.json(event.envelope)?,
+            related_id: event.related_id.as_deref(),
         })
     }
 
@@ -267,6 +282,7 @@ impl<'a> Renderer<'a> {
                 event_id,
                 owner,
                 at: side.at,
+                occurred_at: side.timing.occurred_at,
             })
         };
         let callback = snapshot.unreadable.as_ref().map(|unreadable| {

@@ -16,7 +16,7 @@ mod words;
 pub use batch::{BatchAck, ItemAck};
 pub use callback::{CallbackDetails, CallbackView, RerunView};
 pub use catch_up::CatchUpView;
-pub use conflict::{BulkView, ConflictState, ConflictView, SideView};
+pub use conflict::{BulkView, ConflictState, ConflictView, ParkedView, SideView};
 pub use message::{EventBody, render_message};
 pub use notification::{NotificationView, PulledView, ReceiptOutcome, ReceiptView, ReplayedView, subject_of};
 pub use page::{Items, Page};

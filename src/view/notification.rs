@@ -116,7 +116,7 @@ impl NotificationView {
             client: notification.recipient.to_string(),
             source: record.source().to_string(),
             subject: subject_of(key, record, message).into(),
-            task_id: text_of(record.related_task_id()),
+            task_id: text_of(record.owning_task_id()),
             attempts: notification.attempts,
             last_attempts: notification.failures.iter().map(attempt).collect(),
             last_error: notification.failures.last().map(describe),

@@ -57,6 +57,17 @@ pub struct TaskView {
     pub settled_by: Option<Via>,
     pub created_at: Time,
     pub settled_at: Option<Time>,
+    /// The provider's time of the latest event that reported its outcome.
+    pub occurred_at: Option<Time>,
+    /// The client that reported its outcome, if one did.
+    pub reported_by: Option<String>,
+    /// Another task that its events concern, such as the payment behind a refund.
+    pub related_id: Option<String>,
+    /// What a success has to show.
+    #[schema(value_type = Json)]
+    pub expect: Option<Json>,
+    /// Changes whenever something that a decision rests on does. Notifications leave it out.
+    pub etag: String,
     /// The ids of its open conflicts.
     pub conflicts: Vec<String>,
     /// False once its client has stopped tracking it.
@@ -90,6 +101,10 @@ pub struct HistoryView {
     pub state: State,
     #[schema(value_type = AcceptedOutcome)]
     pub outcome: Outcome,
+    /// The provider's time of the event.
+    pub occurred_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported_by: Option<String>,
     /// The operator, for a decision of theirs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
@@ -126,6 +141,8 @@ pub struct RequestView {
     pub reference: Option<String>,
     #[schema(value_type = Json)]
     pub metadata: Option<Json>,
+    #[schema(value_type = Json)]
+    pub expect: Option<Json>,
     pub attempts: Vec<AttemptView>,
 }
 
@@ -151,6 +168,10 @@ pub struct AttemptView {
 /// The text of an id that may be absent.
 pub(super) fn text_of(id: Option<&impl ToString>) -> Option<String> {
     id.map(ToString::to_string)
+}
+
+pub(super) fn expectation_of(record: &Record) -> Option<Json> {
+    Some(record.registration()?.expect.as_ref()?.json().clone())
 }
 
 impl TaskView {
@@ -186,6 +207,11 @@ impl TaskView {
             settled_by: task.settled_by,
             created_at: task.created_at,
             settled_at: task.settled_at,
+            occurred_at: task.occurred_at,
+            reported_by: text_of(task.reported_by.as_ref()),
+            related_id: text_of(task.related_id.as_ref()),
+            expect: expectation_of(record),
+            etag: record.etag(),
             conflicts: task.open_conflicts.iter().map(|id| ids::conflict(key, *id)).collect(),
             tracked: task.tracked,
             history: None,
@@ -195,7 +221,11 @@ impl TaskView {
 
     pub fn with_history(self, entries: &[HistoryEntry]) -> Self {
         let history = entries.iter().cloned().map(
-            |HistoryEntry { at, via, event_id, state, outcome, by, note, .. }| HistoryView {
+            |HistoryEntry {
+                 at, via, event_id, state, outcome, by, note, occurred_at, reported_by, ..
+             }| HistoryView {
+                occurred_at,
+                reported_by: text_of(reported_by.as_ref()),
                 at,
                 via,
                 event_id: text_of(event_id.as_ref()),
@@ -223,6 +253,7 @@ impl RequestView {
             error: error.transpose()?,
             reference: request.reference,
             metadata: contents.json(request.metadata)?,
+            expect: expectation_of(record),
             attempts: request.attempts.iter().map(AttemptView::new).collect(),
         })
     }

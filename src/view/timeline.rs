@@ -77,6 +77,9 @@ pub struct TimelineDetails {
     pub state: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<&'static str>,
+    /// The provider's time of the event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub occurred_at: Option<Time>,
     /// When the client was first told, whatever has been replayed since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivered_at: Option<Time>,
@@ -155,6 +158,7 @@ impl Timeline {
                 event_id: text_of(parked.event_id.as_ref()),
                 state: Some(parked.state.name()),
                 outcome: Some("parked"),
+                occurred_at: parked.timing.occurred_at,
                 ..Default::default()
             };
             self.add(parked.at, Happening::Callback, details);
@@ -163,6 +167,7 @@ impl Timeline {
             let details = TimelineDetails {
                 state: Some(entry.state.name()),
                 outcome: Some(entry.outcome.name()),
+                occurred_at: entry.occurred_at,
                 ..Default::default()
             };
             let closed_conflict = || {
@@ -238,6 +243,7 @@ impl Timeline {
                 event_type: entry.event_type.clone(),
                 origin: Some(entry.arrival.origin),
                 state: applied.map(|applied| applied.state.name()),
+                occurred_at: applied.and_then(|applied| applied.occurred_at),
                 outcome: Some(entry.outcome.name()),
                 ..Default::default()
             };

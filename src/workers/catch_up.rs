@@ -68,7 +68,7 @@ impl Reader {
         };
         let source = source.as_str();
         match run.state {
-            RunState::Running => {}
+            RunState::Running | RunState::Stopped => {}
             RunState::Done => {
                 info!(source, since = %run.since, until = %run.until, outcomes = ?run.outcomes, "catch-up done")
             }

@@ -1,5 +1,9 @@
 //! Queries one source about its tasks.
 
+use crate::domain::State;
+use crate::domain::Time;
+use crate::outbound::Reply;
+use crate::provider::Query;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -21,6 +25,7 @@ use crate::txn::retry_store;
 
 /// Turns are booked for at most this part of a second at a time, which bounds a burst.
 const BOOKINGS_PER_SECOND: f64 = 20.0;
+const NO_QUERY: &str = "this kind of task has no query";
 
 struct Poller {
     cx: WorkerContext,
@@ -163,11 +168,10 @@ impl Poller {
 
     /// The error is the reason why the query says nothing about the task.
     async fn ask(&self, job: &mut QueryJob) -> Result<WithBlobs<Observation>, String> {
-        const NO_QUERY: &str = "this kind of task has no query";
         let env = &self.cx.storage.env;
         let kind = job.registration.kind.clone();
-        let endpoint =
-            &self.provider.source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?.endpoint;
+        let Query { endpoint, failure_url, .. } =
+            self.provider.source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?;
         let values = Values {
             task_id: Some(&job.task_id),
             request_id: job.registration.request_id.as_deref(),
@@ -195,17 +199,30 @@ impl Poller {
         if reply.is_rate_limit() {
             job.lease = job.lease.rate_limited();
         }
-        let what = reply.describe();
-        match (reply.status, reply.body) {
-            (Some(200..=299), Some(body)) => {
-                let source = self.provider.source.clone();
-                let read = env.compute(body.len(), move || {
-                    let query = source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?;
-                    source.read_answer(kind.as_deref(), query, &body)
-                });
-                read.await
-            }
-            _ => Err(what),
+        let failure_url =
+            failure_url.as_ref().filter(|_| matches!(reply.status, Some(400..)) && !reply.is_rate_limit());
+        let answer = self.read(kind.clone(), job.lease.began, reply).await;
+        let Some(url) = failure_url else { return answer };
+        let reply = self.provider.call(CallKind::Queries, endpoint, endpoint.call(url, values)?).await;
+        match self.read(kind, job.lease.began, reply).await {
+            Ok(failure) if matches!(failure.value.state, State::Failed | State::Canceled) => Ok(failure),
+            _ => answer,
         }
+    }
+
+    async fn read(
+        &self,
+        kind: Option<String>,
+        began: Time,
+        reply: Reply,
+    ) -> Result<WithBlobs<Observation>, String> {
+        let what = reply.describe();
+        let (Some(200..=299), Some(body)) = (reply.status, reply.body) else { return Err(what) };
+        let source = self.provider.source.clone();
+        let read = self.cx.storage.env.compute(body.len(), move || {
+            let query = source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?;
+            source.read_answer(kind.as_deref(), query, &body, began)
+        });
+        read.await
     }
 }

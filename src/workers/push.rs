@@ -129,7 +129,7 @@ impl Pusher {
             let record = &delivery.record.record;
             let attributes = [
                 ("source", Some(record.source().as_str())),
-                ("task_id", record.related_task_id().map(|id| &**id)),
+                ("task_id", record.owning_task_id().map(|id| &**id)),
                 ("client", Some(self.recipient.name())),
                 ("type", Some(message.topic.name())),
             ];

@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use super::due_queue::LOOK_AHEAD;
 use crate::config::Config;
 use crate::domain::message::DeliveryQueue;
+use crate::domain::policy::Rules;
 use crate::domain::task::QueryQueue;
 use crate::domain::{Policy, Time};
 use crate::schema::{Entry, Queue};
@@ -68,7 +69,7 @@ fn queues_of_format_1(config: &Config) -> Vec<String> {
 /// A query that was scheduled while the clock was wrong would otherwise wait for that time to come.
 async fn bring_queries_forward(storage: &Storage, queries: &Queries, queue: Queue, policy: &Policy) {
     let rules = policy.kinds.iter().map(|kind| &kind.rules).chain([&policy.rules]);
-    let Some(longest_gap) = rules.filter_map(|rules| Some(rules.polling?.longest_gap())).max() else {
+    let Some(longest_gap) = rules.filter_map(Rules::longest_query_gap).max() else {
         return;
     };
     let too_late =

@@ -85,7 +85,7 @@ pub async fn verify(world: &World) {
     let summary = server.admin("summary").await;
     let kinds = json!({
         "state_mismatch": 1, "result_mismatch": 15, "ownership": 1, "deadline": 1, "unknown_task": 1, "unreadable": 1,
-        "unknown_request": 2, "request_mismatch": 1, "overflow": 1, "unconfirmed": 0,
+        "unknown_request": 2, "request_mismatch": 1, "overflow": 1, "unconfirmed": 0, "unexpected_result": 0,
     });
     assert_eq!((&summary["conflicts"]["byKind"], &summary["notifications"]["dead"]), (&kinds, &json!(1)));
     assert_eq!(server.admin("conflicts?state=resolved").await.items()[0]["resolution"]["note"], "checked");

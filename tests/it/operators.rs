@@ -107,7 +107,10 @@ async fn a_bulk_decision_leaves_out_what_a_colleague_has_confirmed(world: World)
 
     let stale = json!({ "filter": {}, "action": "accept", "revisions": { other.as_str().unwrap(): 1 } });
     let done = server.ops("POST /admin/conflicts/resolve", stale).await;
-    assert!(done["skipped"][0]["detail"].as_str().unwrap().contains("colleague has confirmed"), "{done:?}");
+    assert!(
+        done["skipped"][0]["detail"].as_str().unwrap().contains("colleague has set or confirmed"),
+        "{done:?}"
+    );
     assert_eq!(world.told(&server).await, ["task.settled T-1 succeeded 1"]);
 }
 

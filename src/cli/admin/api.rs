@@ -54,7 +54,7 @@ pub struct Window {
     pub until: Option<Time>,
 }
 
-fn moment(text: &str) -> Result<Time, &'static str> {
+pub fn moment(text: &str) -> Result<Time, &'static str> {
     parse_moment(text, system_time())
 }
 

@@ -19,7 +19,7 @@ Examples:
   settlehook catch-up payments --since 6h --dry-run
   settlehook catch-up payments --since 2026-01-31T09:00:00Z --until 2026-01-31T12:00:00Z
 
-Without --since, it begins where the runs so far have ended. The server goes on if you stop this command.")]
+Without --since, it begins where the runs so far have ended. The server goes on if you end this command; --stop ends its run.")]
 pub struct Args {
     source: String,
     #[command(flatten)]
@@ -27,12 +27,19 @@ pub struct Args {
     /// Only count what would come of the events
     #[arg(long)]
     dry_run: bool,
+    /// Stop the run that is under way
+    #[arg(long, conflicts_with_all = ["dry_run", "since", "until"])]
+    stop: bool,
     #[command(flatten)]
     pub connection: Connection,
 }
 
-pub async fn run(api: &Api, Args { source, window, dry_run, .. }: &Args) -> CliResult {
+pub async fn run(api: &Api, Args { source, window, dry_run, stop, .. }: &Args) -> CliResult {
     let path = format!("/admin/sources/{}/catch-up", segment(source));
+    if *stop {
+        api.print(&api.call(Method::DELETE, &path, None).await?, show);
+        return Ok(());
+    }
     let request = json!({ "since": window.since, "until": window.until, "dryRun": dry_run });
     let mut run = api.call(Method::POST, &path, Some(Json::of(&request))).await?;
     let number = run.text("/run");
@@ -50,10 +57,10 @@ pub async fn run(api: &Api, Args { source, window, dry_run, .. }: &Args) -> CliR
     }
     drop(bar);
     api.print(&run, show);
-    if run.text("/state") == "done" {
-        Ok(())
-    } else {
-        Err(Failure::Refused(format!("the catch-up failed: {}", run.text("/error"))))
+    match run.text("/state").as_str() {
+        "done" => Ok(()),
+        "stopped" => Err(Failure::Refused("the catch-up was stopped".into())),
+        _ => Err(Failure::Refused(format!("the catch-up failed: {}", run.text("/error")))),
     }
 }
 

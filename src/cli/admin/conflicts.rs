@@ -78,9 +78,15 @@ pub struct Decision {
     state: Option<String>,
     /// For set
     #[arg(long, value_name = "JSON", value_parser = |text: &str| Json::parse(text))]
+    #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<Json>,
+    /// For set: keep the task's result, even under another state
+    #[arg(long, conflicts_with = "result")]
+    #[serde(rename = "keepResult", skip_serializing_if = "std::ops::Not::not")]
+    keep_result: bool,
     /// For set
     #[arg(long, value_name = "JSON", value_parser = |text: &str| Json::parse(text))]
+    #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Json>,
     /// For extend: a duration from now, or never
     #[arg(long)]
@@ -97,6 +103,10 @@ pub struct Decision {
     #[arg(long, conflicts_with = "all")]
     #[serde(skip_serializing_if = "Option::is_none")]
     revision: Option<u32>,
+    /// Refuse if anything has changed since `conflicts show` printed this etag
+    #[arg(long, conflicts_with = "all")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    etag: Option<String>,
 }
 
 fn pasted_id(text: &str) -> Result<String, std::convert::Infallible> {
@@ -123,23 +133,24 @@ pub async fn run(api: &Api, command: Command) -> CliResult {
 }
 
 /// The API accepts at most one outcome for a task in one call. To hold that over many calls, each page is
-/// previewed, and only conflicts of tasks that no earlier page had are named in its `revisions`.
+/// previewed, and only conflicts of tasks that no earlier page had are named in its `etags`.
 async fn resolve_all(api: &Api, filter: &Filter, decision: &Decision, dry_run: bool) -> CliResult {
     #[derive(Serialize)]
     struct Request<'a> {
         filter: &'a Filter,
-        revisions: Option<BTreeMap<String, Json>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        etags: Option<BTreeMap<String, Json>>,
         #[serde(flatten)]
         decision: &'a Decision,
     }
     let mut bulk = Bulk::new(api, "/admin/conflicts/resolve", "conflicts");
     let mut accepted = BTreeSet::new();
     loop {
-        let mut request = Request { filter, revisions: None, decision };
+        let mut request = Request { filter, etags: None, decision };
         if decision.action == "accept" {
             let shown = bulk.call(&request, true).await?.list("/items").into_iter();
             let firsts = shown.filter(|one| accepted.insert((one.text("/source"), one.text("/taskId"))));
-            request.revisions = Some(firsts.map(|one| (one.text("/id"), one.json("/revision"))).collect());
+            request.etags = Some(firsts.map(|one| (one.text("/id"), one.json("/etag"))).collect());
         }
         let page = bulk.call(&request, dry_run).await?;
         if !bulk.advance(&page) {
@@ -178,6 +189,8 @@ fn show(conflict: &Fields) {
         ("owner", "/owner"),
         ("bound to", "/boundTaskId"),
         ("revision", "/revision"),
+        ("etag", "/etag"),
+        ("expected", "/expect"),
         ("seen", "/seen"),
         ("opened", "/openedAt"),
         ("body", "/callback/excerpt"),
@@ -187,6 +200,10 @@ fn show(conflict: &Fields) {
         ("resolved with", "/resolution/action"),
         ("  by", "/resolution/by"),
         ("  note", "/resolution/note"),
+        ("last decision", "/lastDecision/state"),
+        ("  by", "/lastDecision/by"),
+        ("  at", "/lastDecision/at"),
+        ("  note", "/lastDecision/note"),
     ]);
     if !conflict.text("/incoming").is_empty() {
         let row = |field: &str| {
@@ -198,12 +215,26 @@ fn show(conflict: &Fields) {
         };
         let differing =
             conflict.list("/differs").into_iter().map(|pointer| row(&format!("result{}", pointer.text(""))));
-        let all = ["state", "via", "eventId", "owner", "at", "result", "error"]
+        let all = ["state", "via", "eventId", "owner", "at", "occurredAt", "result", "error"]
             .map(row)
             .into_iter()
             .chain(differing);
         say("");
         table(["", "CONFIRMED", "INCOMING"], all.filter(|[_, a, b]| !a.is_empty() || !b.is_empty()));
+    }
+    if let parked @ [_, ..] = conflict.list("/parked").as_slice() {
+        say("");
+        rows(
+            parked,
+            [
+                ("PARKED", "/at"),
+                ("EVENT", "/eventId"),
+                ("STATE", "/state"),
+                ("OCCURRED", "/occurredAt"),
+                ("RULED OUT", "/ruledOut"),
+                ("WOULD WIN", "/wouldWin"),
+            ],
+        );
     }
     if let evidence @ [_, _, ..] = conflict.list("/evidence").as_slice() {
         say("");

@@ -1,5 +1,7 @@
 //! `settlehook notifications`.
 
+use super::api::moment;
+use crate::domain::Time;
 use hyper::Method;
 use serde::Serialize;
 use serde_json::json;
@@ -16,7 +18,7 @@ Examples:
   settlehook notifications replay --client shop --since 2h --dry-run
   settlehook notifications replay --client shop --source exports --task T-1 --new-ids
 
-It needs --client, and --since or --task.";
+It needs --client, and one of --since, --delivered-since, --task and --id.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -72,6 +74,18 @@ pub struct Filter {
     /// Such as task.settled
     #[arg(long)]
     r#type: Option<String>,
+    /// A notification's webhook-id
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    /// First delivered at this time or later; --since goes by the time of creation
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivered_since: Option<Time>,
+    /// The same, for the end
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivered_until: Option<Time>,
     #[command(flatten)]
     #[serde(flatten)]
     window: Window,

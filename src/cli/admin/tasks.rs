@@ -143,15 +143,24 @@ fn show(task: &Fields) {
         ("client", "/client"),
         ("owner", "/owner"),
         ("request", "/requestId"),
+        ("related task", "/relatedId"),
     ]);
     task.facts(&[
         ("state", "/state"),
         ("revision", "/revision"),
         ("settled by", "/settledBy"),
+        ("reported by", "/reportedBy"),
+        ("occurred", "/occurredAt"),
         ("created", "/createdAt"),
         ("settled", "/settledAt"),
     ]);
-    task.facts(&[("result", "/result"), ("error", "/error"), ("metadata", "/metadata")]);
+    task.facts(&[
+        ("result", "/result"),
+        ("error", "/error"),
+        ("expected", "/expect"),
+        ("metadata", "/metadata"),
+        ("etag", "/etag"),
+    ]);
     facts([("conflicts", task.joined("/conflicts"))]);
     if let history @ [_, ..] = task.list("/history").as_slice() {
         say("");
@@ -163,6 +172,7 @@ fn show(task: &Fields) {
                 ("EVENT", "/eventId"),
                 ("STATE", "/state"),
                 ("OUTCOME", "/outcome"),
+                ("OCCURRED", "/occurredAt"),
                 ("BY", "/by"),
             ],
         );

@@ -17,6 +17,14 @@ impl Record {
         self.conflicts().ok_or(Refusal::NotFound("conflict"))?.get(id)
     }
 
+    /// Refuses a decision that does not fit its conflict, or that rests on something that has changed.
+    pub fn check_decision(&self, id: ConflictId, decision: &Decision) -> Result<(), Refusal> {
+        match self.conflict(id)?.check(decision)? {
+            DecisionStatus::New if !self.is_etag_current(decision) => Err(Refusal::StaleEtag),
+            _ => Ok(()),
+        }
+    }
+
     /// Closes a conflict. The `replay` of an unreadable callback is recorded here once it has been read again.
     pub fn resolve(
         &mut self,
@@ -24,6 +32,7 @@ impl Record {
         decision: &Decision,
         cx: &mut Context,
     ) -> Result<Option<SetResult>, Refusal> {
+        self.check_decision(id, decision)?;
         match &mut self.subject {
             Some(Subject::Task(task)) => task.resolve(id, decision, cx),
             Some(Subject::Request(request)) => request.resolve(id, decision, cx).map(|()| None),
@@ -41,7 +50,8 @@ impl Record {
     /// Carries out an operator's `set` on a task that needs no conflict for it.
     pub fn set_outcome(&mut self, decision: &Decision, cx: &mut Context) -> Result<SetResult, Refusal> {
         self.visible_task(None)?;
-        self.with_task(cx.now, |task| task.set(decision, cx))
+        let is_etag_current = self.is_etag_current(decision);
+        self.with_task(cx.now, |task| task.set(decision, is_etag_current, cx))
     }
 
     /// The callback that an unreadable record keeps.
@@ -73,7 +83,7 @@ impl Record {
         ConflictSnapshot {
             summary: summarize(&conflict, unreadable.as_ref()),
             actions: conflict.actions().to_vec(),
-            task_id: conflict.other_task.as_ref().or(self.related_task_id()).cloned(),
+            task_id: conflict.other_task.as_ref().or(self.owning_task_id()).cloned(),
             request_id: registration.and_then(|registration| registration.request_id.clone()),
             client: registration.map(|registration| registration.client.clone()),
             owner: registration.and_then(|registration| registration.owner.clone()),
@@ -105,13 +115,17 @@ fn summarize(conflict: &Conflict, unreadable: Option<&UnreadableDetails>) -> Str
         ConflictKind::StateMismatch | ConflictKind::ResultMismatch => {
             format!("The task was settled as {was}, but {speaker} says {is}.")
         }
+        ConflictKind::UnexpectedResult => {
+            format!(
+                "The provider reports a success, but its result is not what was expected at {}.",
+                conflict.unmet.join(", ")
+            )
+        }
         ConflictKind::Ownership => format!("A callback says {is}, but does not name the task's owner."),
         ConflictKind::Deadline => {
             "The task reached its deadline without an outcome, so it is unknown.".into()
         }
-        ConflictKind::Unconfirmed => {
-            "A callback hinted that the task has changed, but no query about it was answered.".into()
-        }
+        ConflictKind::Unconfirmed => "The task may have changed, but no query about it was answered.".into(),
         ConflictKind::UnknownTask if conflict.incoming.is_none() => {
             "A callback hints at a change in a task that nobody has registered.".into()
         }

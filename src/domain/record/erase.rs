@@ -39,9 +39,7 @@ impl Record {
     pub fn erase(&mut self, command: &EraseCommand, cx: &Context) -> Result<(), Refusal> {
         self.check_erasable(command)?;
         let EraseCommand { by, note, .. } = command.clone();
-        let resolution =
-            Decision { choice: Choice::Keep, by: by.clone(), note: note.clone(), revision: None }
-                .resolution(cx.now);
+        let resolution = Decision::new(Choice::Keep, by.clone(), note.clone()).resolution(cx.now);
         let open: Vec<_> = self
             .conflicts()
             .into_iter()

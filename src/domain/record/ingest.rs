@@ -1,20 +1,23 @@
 //! What a verified callback does to its record.
 
 use super::model::{Record, Subject};
-use crate::domain::callback::{About, Callback, Hint, Reading, TaskReport};
+use crate::domain::callback::{About, Callback};
 use crate::domain::conflict::ConflictKind;
 use crate::domain::context::Context;
 use crate::domain::fingerprint::{Fingerprint, Hasher};
+use crate::domain::ids::TaskId;
 use crate::domain::ids::{CallbackId, ConflictId, SourceName};
 use crate::domain::journal::{CallbackEntry, Importance};
 use crate::domain::message::{Content, DomainEvent, NotificationIdentity, Topic};
-use crate::domain::observation::{Observation, Outcome, State};
-use crate::domain::policy::{Policy, UnknownTask};
+use crate::domain::observation::{Outcome, State};
+use crate::domain::policy::Policy;
 use crate::domain::snapshot::EventSnapshot;
+use crate::domain::task::TaskVerdict;
 use crate::domain::task::{Applied, Task};
 use crate::domain::time::Time;
 use crate::domain::unreadable::{Unreadable, UnreadableCallback};
-use smallvec::SmallVec;
+
+use std::sync::Arc;
 
 /// How a callback ends. Conflicts are named by `C`, which outside the domain is their id in the API.
 ///
@@ -32,19 +35,6 @@ pub struct IngestResult<C = ConflictId> {
 
 /// Few callbacks are forwarded, so this key is hashed only when it is needed.
 type DedupKey<'a> = &'a dyn Fn(&SourceName) -> Vec<u8>;
-
-/// What the task itself made of a callback, before forwarding is considered.
-enum TaskVerdict {
-    Applied(Applied),
-    /// It repeats an event, but another kind of task would read something new in it, so it was parked.
-    ParkedRepeat,
-    Foreign(Applied),
-    Unreadable {
-        parse_error: String,
-        is_foreign: bool,
-    },
-    Rejected,
-}
 
 impl<C> IngestResult<C> {
     pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
@@ -85,6 +75,12 @@ impl Callback {
         }
     }
 
+    /// The related task, if it is worth a query after this callback has had `outcome`.
+    pub fn task_to_query(&self, outcome: Outcome, policy: &Policy) -> Option<&TaskId> {
+        let is_news = !matches!(outcome, Outcome::Duplicate | Outcome::NotOwner);
+        self.related_id.as_ref().filter(|_| is_news && policy.is_queried())
+    }
+
     /// For an event about a task, the identity under which its forwarding is remembered.
     pub fn forwarded_identity(&self, source: &str) -> Fingerprint {
         self.forwarding_identity(source).text("forward").fingerprint()
@@ -119,7 +115,7 @@ impl Record {
     ) -> IngestResult {
         let verdict = match &callback.about {
             About::Report(report) => self.with_task(cx.now, |task| task.apply_report(report, callback, cx)),
-            About::Hint(hint) => self.with_task(cx.now, |task| task.apply_hint(hint, cx)),
+            About::Hint(hint) => self.with_task(cx.now, |task| task.apply_hint(hint, callback, cx)),
             About::NoTask | About::Unwanted(_) => TaskVerdict::Applied(Applied::routine(Outcome::Ignored)),
         };
         let state = self.task().and_then(Task::visible_state);
@@ -180,6 +176,23 @@ impl Record {
         };
         self.journal.add_callback(entry);
         result
+    }
+
+    /// Applies several callbacks about this record's task as one change, so that only the last outcome is announced.
+    pub fn apply_together(
+        &mut self,
+        callbacks: &[Arc<Callback>],
+        dedup_key: impl Fn(&SourceName, &Callback) -> Vec<u8>,
+        cx: &mut Context,
+    ) {
+        let before = self.task().map(|task| task.announcement(cx));
+        let before = before.unwrap_or_else(|| Task::default().announcement(cx));
+        for callback in callbacks {
+            self.apply_callback(callback, &|source| dedup_key(source, callback), None, cx);
+        }
+        if let Some(task) = self.task_mut() {
+            task.announce_only_last(before, cx);
+        }
     }
 
     /// Keeps a callback that was answered `ignored`, once for each distinct event. Says whether it was new.
@@ -268,9 +281,15 @@ impl Record {
             document: Some(callback.document),
             envelope: callback.arrival.envelope(),
             forwarded_to: cx.policy.forwards_to(callback.event_type.as_deref()).cloned(),
+            related_id: callback.related_id.clone(),
         };
         let identity = NotificationIdentity(Hasher::default().part(dedup_key(&self.source)));
-        cx.emit(DomainEvent { topic: Topic::EventReceived, content: Content::Event(event.into()), identity });
+        cx.emit(DomainEvent {
+            topic: Topic::EventReceived,
+            at: cx.now,
+            content: Content::Event(event.into()),
+            identity,
+        });
         Outcome::Forwarded
     }
 }
@@ -291,68 +310,8 @@ impl UnreadableCallback {
             unpublished: None,
             has_moved: false,
             expires_at,
+            related_id: None,
         }
-    }
-}
-
-impl Task {
-    fn apply_hint(&mut self, hint: &Hint, cx: &Context) -> TaskVerdict {
-        let outcome = match (self.client(), cx.policy.unknown_task) {
-            (None, UnknownTask::Reject) => return TaskVerdict::Rejected,
-            (None, UnknownTask::Ignore) => Outcome::Ignored,
-            _ => self.take_hint(hint.kind.as_deref(), cx),
-        };
-        TaskVerdict::Applied(Applied::routine(outcome))
-    }
-
-    /// Runs the checks that only a callback needs, and then the rules.
-    fn apply_report(&mut self, report: &TaskReport, callback: &Callback, cx: &mut Context) -> TaskVerdict {
-        let own_kind = self.client().and(self.kind());
-        if cx.policy.kinds_share_ids
-            && own_kind.is_some()
-            && report.readings().all(|one| one.kind.as_deref() != own_kind)
-        {
-            return TaskVerdict::Applied(Applied::routine(Outcome::Ignored));
-        }
-        let reading = report.read_as(own_kind);
-        let event = match &reading.observation {
-            Ok(observation) => Observation { at: cx.now, ..observation.clone() },
-            Err(parse_error) => {
-                let is_foreign = self.is_foreign(callback.owner.as_deref(), cx.policy);
-                return TaskVerdict::Unreadable { parse_error: parse_error.clone(), is_foreign };
-            }
-        };
-        match (self.client(), cx.policy.unknown_task) {
-            (None, UnknownTask::Ignore) => return TaskVerdict::Applied(Applied::routine(Outcome::Ignored)),
-            (None, UnknownTask::Reject) => return TaskVerdict::Rejected,
-            _ => {}
-        }
-        if self.is_foreign(event.owner.as_deref(), cx.policy) {
-            return TaskVerdict::Foreign(self.raise_ownership(&event, cx));
-        }
-
-        // A parked callback may turn out to be for any kind, so it has to be new to none of them to be dropped.
-        let will_park = self.client().is_none() && cx.policy.adopting().is_none();
-        let readings = report.readings().filter(|one| will_park || std::ptr::eq(*one, reading));
-        let unseen: SmallVec<[_; 2]> =
-            readings.filter_map(Reading::identity).filter(|identity| !self.has_seen(*identity, cx)).collect();
-        if unseen.is_empty() {
-            return TaskVerdict::Applied(Applied::routine(Outcome::Duplicate));
-        }
-
-        self.learn_kind(reading.kind.as_deref(), cx);
-        if let (None, Some(grant)) = (self.client(), cx.policy.adopting()) {
-            self.adopt(grant, cx);
-        }
-        let applied =
-            if will_park { self.park(event, report, &callback.arrival, cx) } else { self.observe(event, cx) };
-        // An event that found no room to park is not marked as seen, so a resend after the registration counts.
-        if will_park && applied.outcome != Outcome::Parked {
-            return TaskVerdict::Applied(applied);
-        }
-        let is_repeat = will_park && unseen.first().copied() != reading.identity();
-        unseen.into_iter().for_each(|identity| self.mark_seen(identity, cx));
-        if is_repeat { TaskVerdict::ParkedRepeat } else { TaskVerdict::Applied(applied) }
     }
 }
 
@@ -383,5 +342,6 @@ fn journal_entry(
         unpublished: policy.journal.then_some(callback.document),
         has_moved: false,
         expires_at: now + policy.retention,
+        related_id: callback.related_id.clone().filter(|_| policy.journal),
     }
 }

@@ -6,6 +6,7 @@
 //! | [`rerun`] | A stored callback is read again |
 //! | [`tasks`] | A client registers, reports or untracks a task; the poller queries it |
 //! | [`conflicts`] | An operator looks at a conflict, or decides it |
+//! | [`etag`] | A decision is checked against what its operator saw |
 //! | [`delivery`] | A notification is leased, pushed or pulled, and answered |
 //! | [`outbox`] | An operator retries or discards a notification |
 //! | [`replay`] | Notifications are sent again |
@@ -16,6 +17,7 @@
 mod conflicts;
 mod delivery;
 mod erase;
+mod etag;
 mod expiry;
 mod ingest;
 mod model;

@@ -4,6 +4,7 @@ use crate::domain::conflict::Conflicts;
 use crate::domain::ids::{ClientName, SourceName, TaskId};
 use crate::domain::journal::Journal;
 use crate::domain::refusal::Refusal;
+use crate::domain::registration::Registration;
 use crate::domain::request::Request;
 use crate::domain::task::Task;
 use crate::domain::time::Time;
@@ -105,14 +106,19 @@ impl Record {
         }
     }
 
+    /// What the client has said about its task or request.
+    pub fn registration(&self) -> Option<&Registration> {
+        let of_task = self.task().map(|task| &task.registration);
+        of_task.or(self.request().map(|request| &request.registration))
+    }
+
     /// The trace in which its task was registered, or its request submitted.
     pub fn trace(&self) -> Option<&TraceContext> {
-        let of_task = self.task().map(|task| &task.registration);
-        of_task.or(self.request().map(|request| &request.registration))?.trace.as_deref()
+        self.registration()?.trace.as_deref()
     }
 
     /// The id of the task that the record belongs to, whatever its subject.
-    pub fn related_task_id(&self) -> Option<&TaskId> {
+    pub fn owning_task_id(&self) -> Option<&TaskId> {
         self.request().map_or(self.task_id.as_ref(), |request| request.task_id.as_ref())
     }
 

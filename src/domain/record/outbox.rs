@@ -79,7 +79,7 @@ impl Record {
         let is_too_long = |journal: &Journal| {
             journal.messages.len() > MAX_MESSAGES || journal.notifications().count() > MAX_NOTIFICATIONS
         };
-        let task_id = self.related_task_id().cloned();
+        let task_id = self.owning_task_id().cloned();
         let mut position = 0;
         while position < self.journal.messages.len() && (own.is_some() || is_too_long(&self.journal)) {
             let message = &mut self.journal.messages[position];

@@ -34,11 +34,11 @@ impl Record {
         for conflict in conflicts.all[first_new..].iter().filter(|conflict| conflict.is_open()) {
             let identity = NotificationIdentity(Hasher::default().part(conflict.id.0.0));
             let content = Content::Conflict(self.conflict_snapshot(conflict, cx.policy).into());
-            cx.emit(DomainEvent { topic: Topic::ConflictOpened, content, identity });
+            cx.emit(DomainEvent { topic: Topic::ConflictOpened, at: cx.now, content, identity });
         }
     }
 
-    fn publish(&mut self, DomainEvent { topic, content, identity }: DomainEvent, cx: &Context) {
+    fn publish(&mut self, DomainEvent { topic, at, content, identity }: DomainEvent, cx: &Context) {
         let main_recipient = content.main_recipient();
         let mut main_id = main_recipient.as_ref().map(|recipient| identity.main_id(topic, recipient));
         let mut key = match &content {
@@ -63,16 +63,8 @@ impl Record {
 
         let retention = Some(cx.policy.retention);
         let trace = TraceContext::continued(self.trace(), cx.span.as_deref());
-        let mut message = Message {
-            key,
-            topic,
-            at: cx.now,
-            content,
-            erased: false,
-            retention,
-            notifications: Vec::new(),
-            trace,
-        };
+        let mut message =
+            Message { key, topic, at, content, erased: false, retention, notifications: Vec::new(), trace };
         let subscribers =
             cx.policy.subscribers.iter().filter(|subscriber| message.is_for_subscriber(subscriber));
         let subscribers = subscribers.map(|subscriber| {

@@ -35,6 +35,7 @@ pub enum ReplayTarget {
 /// A [`ReplayTarget`], with the facts that a filter asks about.
 pub struct ReplayCandidate {
     pub target: ReplayTarget,
+    pub message_key: Fingerprint,
     /// The id of the recipient's notification, or the one that it would have got. A replay does not change it.
     pub original_id: NotificationId,
     /// The id under which it would be sent.
@@ -43,6 +44,7 @@ pub struct ReplayCandidate {
     pub topic: Topic,
     /// What was never given to the client counts as unsent.
     pub state: NotificationState,
+    pub first_delivered_at: Option<Time>,
 }
 
 impl ReplayCommand {
@@ -71,6 +73,7 @@ impl ReplayCommand {
             document: Some(entry.unpublished?),
             envelope: entry.arrival.envelope(),
             forwarded_to: None,
+            related_id: entry.related_id.clone(),
         };
         let wants = |subscriber: &Subscriber| {
             subscriber.wants_event(entry.event_type.as_deref(), entry.owner.as_deref())
@@ -98,7 +101,16 @@ impl ReplayCommand {
             .replay_id
             .as_deref()
             .map_or(original_id, |replay_id| derived_id(message_key, &self.recipient, Some(replay_id)));
-        ReplayCandidate { target, original_id, id, at, topic, state: NotificationState::Unsent }
+        ReplayCandidate {
+            target,
+            message_key,
+            original_id,
+            id,
+            at,
+            topic,
+            state: NotificationState::Unsent,
+            first_delivered_at: None,
+        }
     }
 }
 
@@ -126,7 +138,10 @@ impl Record {
             } else {
                 own.last().filter(is_finished)
             };
-            found.extend(chosen.map(|one| candidate(ReplayTarget::Notification(one.id), one.public_state())));
+            found.extend(chosen.map(|one| ReplayCandidate {
+                first_delivered_at: message.first_delivered_to(&command.recipient),
+                ..candidate(ReplayTarget::Notification(one.id), one.public_state())
+            }));
         }
         for entry in &self.journal.callbacks {
             let key = command.event_in(entry, policy).map(|event| event.message_key());

@@ -31,11 +31,7 @@ impl Record {
         self.update_journal_entry(rerun);
         let conflict = self.unreadable_callback().and_then(|entry| entry.conflict);
         if let Some(id) = conflict.filter(|id| self.conflict(*id).is_ok_and(|conflict| conflict.is_open())) {
-            self.resolve(
-                id,
-                &Decision { choice: Choice::Replay, by: by.into(), note: None, revision: None },
-                cx,
-            )?;
+            self.resolve(id, &Decision::new(Choice::Replay, by.into(), None), cx)?;
         }
         Ok(())
     }

@@ -36,7 +36,9 @@ impl Record {
         cx: &mut Context,
     ) -> Result<Applied, Refusal> {
         self.visible_task(Some(client))?;
-        Ok(self.with_task(cx.now, |task| task.observe(Observation { at: cx.now, ..observation.clone() }, cx)))
+        let observation =
+            Observation { at: cx.now, reported_by: Some(client.clone()), ..observation.clone() };
+        Ok(self.with_task(cx.now, |task| task.observe(observation, cx)))
     }
 
     pub fn begin_query(&mut self, cx: &Context) -> Option<QueryLease> {
@@ -52,6 +54,13 @@ impl Record {
         self.task_mut()
             .filter(|task| task.client().is_some() || task.hint.is_some())?
             .end_query(lease, answer, cx)
+    }
+
+    /// Another task's event has named this record's task.
+    pub fn query_if_open(&mut self, cx: &Context) {
+        if let Some(task) = self.task_mut() {
+            task.query_if_open(cx);
+        }
     }
 
     pub fn bring_query_forward(&mut self, cx: &Context) {

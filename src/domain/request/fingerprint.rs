@@ -30,10 +30,11 @@ impl RequestFingerprint {
             ),
             ("deadline".into(), of_text(deadline.as_deref())),
         ];
-        // A request that was stored before `reference` existed has to match its repeat.
+        // A request that was stored before these two fields existed has to match its repeat.
         if let Some(reference) = &registration.reference {
             fields.push(("reference".into(), of_text(Some(reference))));
         }
+        fields.extend(registration.expect.as_ref().map(|expect| ("expect".into(), expect.fingerprint())));
         let named: Vec<_> =
             params.iter().flat_map(|params| params.members()).take(MAX_NAMED_PARAMS + 1).collect();
         if named.len() <= MAX_NAMED_PARAMS && named.iter().all(|member| member.name.len() <= MAX_NAME_BYTES) {

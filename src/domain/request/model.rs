@@ -208,6 +208,6 @@ impl Request {
         let identity =
             Hasher::default().part(self.revision.to_be_bytes()).part(self.created_at.millis().to_be_bytes());
         let content = Content::Request(self.snapshot().into());
-        cx.emit(DomainEvent { topic, content, identity: NotificationIdentity(identity) });
+        cx.emit(DomainEvent { topic, at: cx.now, content, identity: NotificationIdentity(identity) });
     }
 }

@@ -10,8 +10,10 @@ use crate::domain::journal::Importance;
 use crate::domain::message::Topic;
 use crate::domain::observation::{Observation, Outcome, State};
 use crate::domain::policy::Policy;
+use crate::domain::rules::judge_after_success;
 use crate::domain::rules::{Verdict, judge};
 use crate::domain::snapshot::Progress;
+use std::time::Duration;
 
 /// A task holds this many event identities itself. Further ones are stored beside it.
 pub const MAX_SEEN: usize = 16;
@@ -41,7 +43,7 @@ impl Task {
     pub(in crate::domain) fn is_foreign(&self, owner: Option<&str>, policy: &Policy) -> bool {
         let expected = match self.client() {
             Some(_) => self.registration.owner.as_deref(),
-            None => policy.adopting().and_then(|grant| grant.owner.as_deref()),
+            None => policy.adopting(self.kind()).and_then(|grant| grant.owner.as_deref()),
         };
         !policy.owner_case.admits(expected, owner)
     }
@@ -55,29 +57,24 @@ impl Task {
     }
 
     /// Applies the rules. The observation's `at` has to be set.
-    pub(in crate::domain) fn observe(&mut self, observation: Observation, cx: &mut Context) -> Applied {
-        let verdict = judge(self.outcome(), &observation, self.rules(cx), cx.lookup);
+    pub(in crate::domain) fn observe(&mut self, mut observation: Observation, cx: &mut Context) -> Applied {
+        self.related_id = observation.related_id.take().or(self.related_id.take());
+        let verdict = self.judge(&observation, cx);
         let fills_result = verdict == Verdict::Agree && self.lacks_result() && observation.result.is_some();
-        let would_change = fills_result || matches!(verdict, Verdict::Supersede | Verdict::Contradict(_));
-        let mut applied = Applied::routine(verdict.outcome());
-
-        if would_change && let Some(known) = self.conflict_about(observation.content, verdict) {
-            known.recur(Some(&observation));
-            applied = Applied::conflicting(known);
-        } else {
-            match verdict {
-                Verdict::Progress => self.record_progress(&observation, cx),
-                Verdict::Settle | Verdict::Supersede => {
-                    self.settle(observation.clone(), cx);
-                    applied.importance =
-                        if self.revision() == 1 { Importance::Settled } else { Importance::Corrected };
-                }
-                Verdict::Stale => {}
-                Verdict::Agree => self.complete_outcome(&observation, cx),
-                Verdict::Contradict(kind) => applied = self.raise_mismatch(kind, &observation, cx),
-            }
+        if let Some(settlement) =
+            self.settlement.as_mut().filter(|settled| settled.outcome.state == observation.state)
+        {
+            settlement.outcome.take_timing_of(&observation);
         }
-
+        let would_change = fills_result || matches!(verdict, Verdict::Supersede | Verdict::Contradict(_));
+        let lag = self.rules(cx).lag;
+        let mut applied = if would_change && let Some(known) = self.conflict_about(&observation, verdict, lag)
+        {
+            known.recur(Some(&observation));
+            Applied::conflicting(known)
+        } else {
+            self.carry_out(verdict, &observation, cx)
+        };
         let entry = HistoryEntry::new(&observation, applied.outcome, applied.importance);
         if fills_result || !self.history.repeats(&entry) {
             self.history.push(entry);
@@ -86,6 +83,40 @@ impl Task {
         if fills_result && applied.conflict.is_none() {
             // The journal has to keep the callback that brought the result.
             applied.importance = Importance::Corrected;
+        }
+        applied
+    }
+
+    pub(super) fn judge(&self, observation: &Observation, cx: &Context) -> Verdict {
+        match (judge(self.outcome(), observation, self.rules(cx), cx.lookup), &self.unsettled_success) {
+            (Verdict::Settle, Some(success)) if observation.state != success.state => {
+                judge_after_success(success, observation, self.rules(cx))
+            }
+            (verdict, _) => verdict,
+        }
+    }
+
+    fn carry_out(&mut self, verdict: Verdict, observation: &Observation, cx: &mut Context) -> Applied {
+        let mut applied = Applied::routine(verdict.outcome());
+        match verdict {
+            Verdict::Progress => self.record_progress(observation, cx),
+            Verdict::Settle | Verdict::Supersede => {
+                let unmet = self.unmet_by(observation, cx);
+                if !unmet.is_empty() {
+                    return self.withhold(observation, unmet, cx);
+                }
+                self.close_unexpected(observation, cx);
+                self.settle(observation.clone(), cx);
+                applied.importance =
+                    if self.revision() == 1 { Importance::Settled } else { Importance::Corrected };
+            }
+            Verdict::Stale => {}
+            Verdict::AskAgain(at) => self.ask_again(at),
+            Verdict::Agree => {
+                self.close_unexpected(observation, cx);
+                self.complete_outcome(observation, cx);
+            }
+            Verdict::Contradict(kind) => return self.raise_mismatch(kind, observation, cx),
         }
         applied
     }
@@ -114,7 +145,7 @@ impl Task {
             let sequence = self.progress.map_or(1, |(last, _)| last.sequence.saturating_add(1));
             let progress = Progress { sequence, result: observation.result, error: observation.error };
             self.progress = Some((progress, observation.details));
-            self.emit(Topic::TaskProgress, cx);
+            self.emit(Topic::TaskProgress, cx.now, cx);
         }
     }
 
@@ -146,10 +177,18 @@ impl Task {
         }
     }
 
-    /// The conflict that ruled `content` out, or that is already open about it.
-    fn conflict_about(&mut self, content: Fingerprint, verdict: Verdict) -> Option<&mut Conflict> {
+    /// The conflict that ruled the observation's content out, or that is already open about it.
+    fn conflict_about(
+        &mut self,
+        observation: &Observation,
+        verdict: Verdict,
+        lag: Duration,
+    ) -> Option<&mut Conflict> {
+        let content = observation.content;
         self.conflicts.find_mut(|conflict| match &conflict.resolution {
-            Some(resolution) => resolution.ruled_out.contains(&content),
+            Some(resolution) => {
+                resolution.ruled_out.contains(&content) && !observation.is_later_than(resolution.at, lag)
+            }
             None => {
                 matches!(verdict, Verdict::Contradict(_))
                     && conflict.kind.is_mismatch()
@@ -160,8 +199,8 @@ impl Task {
 
     fn raise_mismatch(&mut self, kind: ConflictKind, incoming: &Observation, cx: &Context) -> Applied {
         let revision = self.revision();
-        let can_query = self.rules(cx).polling.is_some();
-        let conflict = self.conflicts.raise(kind, incoming.content, Some(incoming), cx.now);
+        let (can_query, lag) = (self.rules(cx).polling.is_some(), self.rules(cx).lag);
+        let conflict = self.conflicts.raise_about(kind, incoming.content, incoming, lag, cx.now);
         let applied = Applied::conflicting(conflict);
         if conflict.seen == 1 && conflict.kind.is_mismatch() {
             conflict.revision = revision;

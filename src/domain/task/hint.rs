@@ -5,14 +5,14 @@ use crate::domain::conflict::ConflictKind;
 use crate::domain::context::Context;
 use crate::domain::fingerprint::Fingerprint;
 use crate::domain::observation::Outcome;
-use crate::domain::policy::Handling;
+use crate::domain::policy::OnUnclaimed;
 
 impl Task {
     /// Hints have no identity, since equal bodies can stand for different changes. Several share one query.
     pub(in crate::domain) fn take_hint(&mut self, kind: Option<&str>, cx: &Context) -> Outcome {
         self.learn_kind(kind, cx);
         self.touch(cx);
-        if self.client().is_some() || cx.policy.adopting().is_some() {
+        if self.client().is_some() || self.hint_awaits_query() || cx.policy.adopting(self.kind()).is_some() {
             self.hint = Some(HintState::Wanted);
             self.query_now(cx);
             return Outcome::Queried;
@@ -34,13 +34,18 @@ impl Task {
         }
     }
 
-    /// A parked hint may stand for an outcome, so it is shown as one would be.
+    /// A parked hint may stand for an outcome, so it is treated as one would be. Only a query's answer can adopt its task.
     pub(super) fn flag_parked_hint(&mut self, cx: &Context) {
-        if self.hint_flag_at().is_some_and(|at| at <= cx.now) {
-            self.hint = Some(HintState::Flagged);
-            if cx.policy.on_unclaimed == Handling::Queue {
-                self.conflicts.raise(ConflictKind::UnknownTask, Fingerprint::default(), None, cx.now);
+        if self.hint_flag_at().is_none_or(|at| at > cx.now) {
+            return;
+        }
+        self.hint = Some(HintState::Flagged);
+        match cx.policy.on_unclaimed(self.kind()) {
+            OnUnclaimed::Queue => {
+                _ = self.conflicts.raise(ConflictKind::UnknownTask, Fingerprint::default(), None, cx.now)
             }
+            OnUnclaimed::Adopt => self.unpark_hint(cx),
+            OnUnclaimed::Dismiss => {}
         }
     }
 

@@ -1,5 +1,6 @@
 //! The observations that a task has met, up to a cap.
 
+use crate::domain::ids::ClientName;
 use crate::domain::ids::EventId;
 use crate::domain::journal::{Importance, enforce_caps};
 use crate::domain::observation::{Observation, Outcome, State, Via};
@@ -23,6 +24,8 @@ pub struct HistoryEntry {
     /// The operator who decided it.
     pub by: Option<String>,
     pub note: Option<String>,
+    pub occurred_at: Option<Time>,
+    pub reported_by: Option<ClientName>,
 }
 
 impl HistoryEntry {
@@ -37,14 +40,21 @@ impl HistoryEntry {
             importance,
             by: None,
             note: None,
+            occurred_at: observation.timing.occurred_at,
+            reported_by: observation.reported_by.clone(),
         }
     }
 }
 
 impl History {
+    /// The latest outcome that an operator has set, accepted or confirmed.
+    pub fn last_decision(&self) -> Option<&HistoryEntry> {
+        self.entries.iter().rfind(|entry| entry.via == Via::Operator)
+    }
+
     /// Whether `entry` is a query that says the same as the last entry.
     pub(super) fn repeats(&self, entry: &HistoryEntry) -> bool {
-        let gist = |entry: &HistoryEntry| (entry.via, entry.state, entry.outcome);
+        let gist = |entry: &HistoryEntry| (entry.via, entry.state, entry.outcome, entry.occurred_at);
         entry.via == Via::Query
             && entry.importance == Importance::Routine
             && self.entries.last().is_some_and(|last| gist(last) == gist(entry))

@@ -1,16 +1,20 @@
 //! A task, and the rules that change it.
 //!
-//! The methods are split by who acts: [`apply`] for callbacks and reported queries, [`register`] for the
+//! The methods are split by who acts: [`receive`] and [`apply`] for observations, [`register`] for the
 //! client, [`resolve`] for operators, [`poll`] for the poller and [`timers`] for the clock.
+//! All of them change the outcome through [`settle`], and [`expect`] checks each success first.
 
 mod apply;
+mod expect;
 mod hint;
 mod history;
 mod model;
 mod park;
 mod poll;
+mod receive;
 mod register;
 mod resolve;
+mod settle;
 mod timers;
 
 pub use apply::Applied;
@@ -21,6 +25,7 @@ pub use model::{
 };
 pub use park::MAX_PARKED;
 pub use poll::{QueryLease, QueryQueue};
+pub(super) use receive::TaskVerdict;
 pub use register::{Binding, Created};
 pub use resolve::SetResult;
 

@@ -1,26 +1,20 @@
-//! The fields of a task, and the one place that settles it.
-
-use std::time::Duration;
+//! The fields of a task, and what can be read from them.
 
 use super::history::History;
 use crate::domain::callback::Arrival;
 use crate::domain::conflict::{ConflictKind, Conflicts, Recheck};
 use crate::domain::context::Context;
 use crate::domain::decision::Resolution;
-use crate::domain::fingerprint::{Fingerprint, Hasher};
+use crate::domain::fingerprint::Fingerprint;
+use crate::domain::ids::TaskId;
 use crate::domain::ids::{ClientName, ConflictId};
-use crate::domain::message::{Content, DomainEvent, NotificationIdentity, Topic};
-use crate::domain::named::Named;
+
 use crate::domain::observation::{Observation, State, Via};
 use crate::domain::policy::Rules;
 use crate::domain::registration::Registration;
-use crate::domain::rules::{Verdict, judge};
 use crate::domain::snapshot::{Progress, TaskSnapshot};
 use crate::domain::time::Time;
 use smol_str::SmolStr;
-
-/// How long `task.settled` waits for a query to bring the result.
-const RESULT_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Task {
@@ -58,6 +52,14 @@ pub struct Task {
     pub shrink_at: Option<Time>,
     /// When `remember` ends.
     pub forget_at: Time,
+    /// The latest success that has not passed the expectation, without its content. It counts for the order of outcomes.
+    pub unsettled_success: Option<Box<Observation>>,
+    /// The `timestamp` of its latest `task.settled` or `task.corrected`, where that is not when it settled.
+    pub announced_at: Option<Time>,
+    /// Another task that its events concern, such as the payment behind a refund.
+    pub related_id: Option<TaskId>,
+    /// When to repeat a query whose answer may have been out of date.
+    pub ask_again_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -253,6 +255,11 @@ impl Task {
             settled_at: self.settled_at(),
             open_conflicts: self.conflicts.open().map(|conflict| conflict.id).collect(),
             tracked: !self.untracked,
+            occurred_at: outcome.and_then(|outcome| outcome.timing.occurred_at),
+            reported_by: outcome
+                .filter(|outcome| outcome.via == Via::Query)
+                .and_then(|outcome| outcome.reported_by.clone()),
+            related_id: self.related_id.clone(),
         })
     }
 
@@ -297,45 +304,6 @@ impl Task {
         self.forget_at = cx.now + cx.policy.remember;
     }
 
-    /// Makes `outcome` the task's outcome. Nothing else settles or corrects a task.
-    pub(super) fn settle(&mut self, outcome: Observation, cx: &mut Context) {
-        self.stop_awaiting_result(cx);
-        let revision = self.revision().saturating_add(1);
-        let awaits_result = revision == 1
-            && outcome.via == Via::Callback
-            && outcome.result.is_none()
-            && self.rules(cx).polling.is_some_and(|polling| polling.fetch_result);
-        let result = if awaits_result {
-            ResultState::Awaited { until: cx.now + RESULT_WAIT }
-        } else {
-            ResultState::Notified
-        };
-        self.settlement = Some(Settlement { outcome, revision, result });
-        self.provider_status = None;
-        self.progress = None;
-        self.end_deadline(DeadlineState::Inactive, "the task settled", cx);
-        self.close_answered_mismatches(cx);
-        if awaits_result {
-            self.query_now(cx);
-        } else {
-            self.emit(if revision == 1 { Topic::TaskSettled } else { Topic::TaskCorrected }, cx);
-        }
-    }
-
-    fn close_answered_mismatches(&mut self, cx: &Context) {
-        let is_answered = |incoming: &Observation| {
-            matches!(
-                judge(self.outcome(), incoming, self.rules(cx), cx.lookup),
-                Verdict::Agree | Verdict::Stale
-            )
-        };
-        let mismatches = self.conflicts.open().filter(|conflict| conflict.kind.is_mismatch());
-        let answered = mismatches.filter(|conflict| conflict.incoming.as_ref().is_some_and(is_answered));
-        for id in answered.map(|conflict| conflict.id).collect::<Vec<_>>() {
-            self.close(id, Resolution::auto("a later change answered it", cx.now));
-        }
-    }
-
     pub(in crate::domain) fn close(&mut self, id: ConflictId, resolution: Resolution) {
         self.conflicts.close(id, resolution, self.settlement.as_ref().map(|settlement| &settlement.outcome));
     }
@@ -345,17 +313,6 @@ impl Task {
         self.deadline = state;
         self.conflicts.close_answered(ConflictKind::Deadline, why, cx.now);
         self.drop_needless_query();
-    }
-
-    /// Sends the `task.settled` that was waiting for a result, if there is one.
-    pub(super) fn stop_awaiting_result(&mut self, cx: &mut Context) {
-        if let Some(settlement) = &mut self.settlement
-            && matches!(settlement.result, ResultState::Awaited { .. })
-        {
-            settlement.result = ResultState::Notified;
-            self.emit(Topic::TaskSettled, cx);
-            self.drop_needless_query();
-        }
     }
 
     /// Asks for a query at once. If one is under way, the next follows when that one ends.
@@ -371,6 +328,7 @@ impl Task {
         matches!(self.deadline, DeadlineState::AwaitingLastQuery { .. })
             || self.result_awaited_until().is_some()
             || self.hint_awaits_query()
+            || self.ask_again_at.is_some()
             || self.conflicts.open().any(|conflict| conflict.recheck != Recheck::None)
     }
 
@@ -386,21 +344,9 @@ impl Task {
         self.deadline.is_active() || self.wants_urgent_query()
     }
 
-    fn drop_needless_query(&mut self) {
+    pub(super) fn drop_needless_query(&mut self) {
         if !self.wants_query() {
             self.poll = PollState::Idle;
         }
-    }
-
-    pub(super) fn emit(&self, topic: Topic, cx: &mut Context) {
-        let Some(snapshot) = self.snapshot() else { return };
-        let count = match topic {
-            Topic::TaskUnknown => self.missed_deadlines,
-            Topic::TaskProgress => snapshot.progress.map_or(0, |progress| progress.sequence),
-            _ => snapshot.revision,
-        };
-        let identity =
-            NotificationIdentity(Hasher::default().part(count.to_be_bytes()).text(snapshot.state.name()));
-        cx.emit(DomainEvent { topic, content: Content::Task(snapshot.into()), identity });
     }
 }

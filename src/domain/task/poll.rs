@@ -13,9 +13,13 @@ use crate::domain::context::Context;
 use crate::domain::decision::Resolution;
 use crate::domain::ids::ConflictId;
 use crate::domain::journal::Importance;
+use crate::domain::observation::State;
+use crate::domain::observation::Timing;
 use crate::domain::observation::{Observation, Outcome, Via};
+use crate::domain::policy::Rules;
 use crate::domain::policy::{Deadline, OnConflict, Polling};
 use crate::domain::retry::{LEASE_MARGIN, backoff};
+use crate::domain::rules::Verdict;
 use crate::domain::rules::agree;
 use crate::domain::time::Time;
 
@@ -33,6 +37,7 @@ pub struct QueryLease {
     pub number: u32,
     /// Whether the deadline has passed, and waits for this query.
     pub is_last: bool,
+    pub began: Time,
 }
 
 impl QueryLease {
@@ -76,6 +81,7 @@ impl Task {
             return None;
         }
         let (Some(polling), true) = (self.rules(cx).polling, self.wants_query()) else {
+            self.ask_again_at = None;
             self.poll = self.unconfigured_or_idle(cx.now + UNCONFIGURED_GAP);
             return None;
         };
@@ -84,11 +90,13 @@ impl Task {
         for conflict in self.conflicts.open_mut().filter(|conflict| conflict.recheck == Recheck::Wanted) {
             conflict.recheck = Recheck::Sent;
         }
-        if self.hint == Some(HintState::Wanted) {
+        // A repeated query that keeps failing has to reach an operator, as a hint does.
+        if self.ask_again_at.take_if(|at| *at <= cx.now).is_some() || self.hint == Some(HintState::Wanted) {
             self.hint = Some(HintState::Sent);
         }
         Some(QueryLease {
             number: self.queries,
+            began: cx.now,
             is_last: matches!(self.deadline, DeadlineState::AwaitingLastQuery { .. }),
         })
     }
@@ -96,8 +104,9 @@ impl Task {
     /// Brings forward a query that lies further ahead than any setting allows. That happens if it was
     /// scheduled while the clock was wrong, or under a longer `max_interval`.
     pub(in crate::domain) fn bring_query_forward(&mut self, cx: &Context) {
-        let Some(polling) = self.rules(cx).polling else { return };
-        if self.next_query().is_some_and(|(_, due)| due > cx.now + polling.longest_gap()) {
+        let Some(longest_gap) = self.rules(cx).longest_query_gap() else { return };
+        if self.next_query().is_some_and(|(_, due)| due > cx.now + longest_gap) {
+            self.ask_again_at = self.ask_again_at.map(|at| at.min(cx.now + self.rules(cx).lag));
             self.poll = PollState::Scheduled(cx.now);
         }
     }
@@ -111,7 +120,7 @@ impl Task {
     ) -> Option<Applied> {
         let is_current = matches!(self.poll, PollState::Leased { .. }) && self.queries == lease.number;
         // Only a hint has an unregistered task queried. The answer shows that the task exists.
-        match (self.client(), cx.policy.adopting()) {
+        match (self.client(), cx.policy.adopting(self.kind()).or(cx.policy.adopting_unclaimed(self.kind()))) {
             (None, Some(grant)) if answer.is_some() => self.adopt(grant, cx),
             (None, None) => {
                 self.park_hint(cx);
@@ -121,7 +130,8 @@ impl Task {
             _ => {}
         }
         let applied = answer.map(|answer| {
-            let answer = Observation { at: cx.now, ..answer };
+            let timing = Timing { queried_at: Some(lease.began), ..Timing::default() };
+            let answer = Observation { at: cx.now, timing, ..answer };
             if is_current { self.apply_answer(answer, cx) } else { self.observe(answer, cx) }
         });
         if is_current {
@@ -133,6 +143,23 @@ impl Task {
             self.schedule_query(cx);
         }
         applied
+    }
+
+    /// Asks for a query that begins at `at` or later.
+    pub(super) fn ask_again(&mut self, at: Time) {
+        self.ask_again_at = self.ask_again_at.max(Some(at));
+        if self.poll == PollState::Idle {
+            self.poll = PollState::Scheduled(at);
+        }
+    }
+
+    /// Another task's event has named this one, so it may have changed.
+    pub(in crate::domain) fn query_if_open(&mut self, cx: &Context) {
+        let is_followed = self.client().is_some() && self.settlement.is_none() && !self.untracked;
+        if is_followed && self.rules(cx).polling.is_some() {
+            self.hint = Some(HintState::Wanted);
+            self.query_now(cx);
+        }
     }
 
     /// Starts the deadline and the routine queries.
@@ -177,6 +204,8 @@ impl Task {
             Duration::ZERO
         } else if self.hint_awaits_query() {
             backoff(FIRST_RECHECK_GAP.min(interval), LONGEST_RECHECK_GAP.min(max_interval), step, cx.jitter)
+        } else if let Some(at) = self.ask_again_at.filter(|_| self.result_awaited_until().is_none()) {
+            at.since(cx.now).min(if self.deadline.is_active() { interval } else { Duration::MAX })
         } else if self.settlement.is_some() {
             backoff(FIRST_RECHECK_GAP, LONGEST_RECHECK_GAP, step, cx.jitter)
         } else {
@@ -189,8 +218,19 @@ impl Task {
     fn apply_answer(&mut self, answer: Observation, cx: &mut Context) -> Applied {
         let asking = self.conflicts.open().filter(|conflict| conflict.recheck == Recheck::Sent);
         let asking: Vec<_> = asking.map(|conflict| conflict.id).collect();
+        let may_be_old = matches!(self.judge(&answer, cx), Verdict::AskAgain(_));
+        let had_unsettled_success = self.unsettled_success.is_some();
         let applied = self.observe(answer.clone(), cx);
         self.confirm_hint(cx);
+        if answer.state.is_terminal() {
+            self.stop_awaiting_result(cx);
+        }
+        if may_be_old {
+            // The conflicts that asked go on waiting, for the query that is made again.
+            return applied;
+        } else if had_unsettled_success && answer.state == State::Succeeded {
+            self.ask_again_at = None;
+        }
         // A conflict that this answer opened asks nothing more. Otherwise a result that changes with
         // every query would be queried for ever.
         let opened = self
@@ -210,9 +250,7 @@ impl Task {
         if cx.policy.on_conflict == OnConflict::AskProvider {
             asking.into_iter().for_each(|id| self.let_provider_decide(id, &answer, cx));
         }
-        if answer.state.is_terminal() {
-            self.stop_awaiting_result(cx);
-        }
+
         applied
     }
 
@@ -229,14 +267,20 @@ impl Task {
         if backs_confirmed == backs_incoming || (backs_incoming && confirmed.via == Via::Operator) {
             return;
         }
-        let with_result = if incoming.result.is_some() { incoming } else { answer };
-        let winner = Observation {
+        let is_expected = |side: &Observation| self.unmet_by(side, cx).is_empty();
+        let with_result = if incoming.result.is_some() && is_expected(incoming) { incoming } else { answer };
+        if backs_incoming && !is_expected(with_result) {
+            return;
+        }
+        let mut winner = Observation {
+            reported_by: None,
             via: answer.via,
             at: answer.at,
             result: with_result.result,
             content: with_result.content,
             ..incoming.clone()
         };
+        winner.take_timing_of(answer);
         let side = if backs_confirmed { "confirmed" } else { "incoming" };
         // Nothing is ruled out here. The provider may be lagging, so a new event asks it again.
         self.close(
@@ -251,9 +295,10 @@ impl Task {
     }
 }
 
-impl Polling {
+impl Rules {
     /// No query is scheduled, and no lease runs, further ahead than this.
-    pub fn longest_gap(self) -> Duration {
-        self.interval.max(self.max_interval).max(LONGEST_RECHECK_GAP) + self.timeout + LEASE_MARGIN
+    pub fn longest_query_gap(&self) -> Option<Duration> {
+        let Polling { interval, max_interval, timeout, .. } = self.polling?;
+        Some(interval.max(max_interval).max(LONGEST_RECHECK_GAP).max(self.lag) + timeout + LEASE_MARGIN)
     }
 }

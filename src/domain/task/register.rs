@@ -2,6 +2,7 @@
 
 use super::model::{DeadlineState, RegistrationStatus, Task};
 use crate::domain::context::Context;
+use crate::domain::expectation::Expectation;
 use crate::domain::policy::{ClientGrant, Deadline};
 use crate::domain::refusal::Refusal;
 use crate::domain::registration::Registration;
@@ -43,6 +44,7 @@ impl Task {
         if self.status == RegistrationStatus::Adopted {
             self.accept_registration(registration, cx);
         }
+        self.add_expectation(registration.expect.as_ref(), cx);
         Ok(Created::Before)
     }
 
@@ -85,6 +87,7 @@ impl Task {
             }
             RegistrationStatus::Shrunk => {}
         }
+        self.add_expectation(registration.expect.as_ref(), cx);
         Binding::Bound
     }
 
@@ -103,8 +106,10 @@ impl Task {
         self.registration.client = grant.client.clone();
         self.registration.owner.clone_from(&grant.owner);
         self.created_at = cx.now;
+        let before = self.announcement(cx);
         self.start_tracking(Deadline::Never, cx);
         self.unpark(cx);
+        self.announce_only_last(before, cx);
     }
 
     /// A task whose kind comes with its first callback gets that kind's deadline only then.
@@ -121,7 +126,8 @@ impl Task {
 
     fn accept_registration(&mut self, registration: &Registration, cx: &mut Context) {
         let kind = registration.kind.clone().or(self.registration.kind.take());
-        self.registration = Registration { kind, ..registration.clone() };
+        self.registration = Registration { kind, expect: None, ..registration.clone() };
+        self.add_expectation(registration.expect.as_ref(), cx);
         self.status = RegistrationStatus::Registered { at: cx.now };
         if self.settlement.is_none() {
             self.start_tracking(registration.deadline.unwrap_or(self.rules(cx).deadline), cx);
@@ -132,6 +138,8 @@ impl Task {
     /// The API names of the fields in which a repeated registration differs from the first.
     fn differing_fields(&self, again: &Registration, cx: &Context) -> Vec<String> {
         let own = &self.registration;
+        let expects_other = own.expect.as_ref().map(Expectation::fingerprint)
+            != again.expect.as_ref().map(Expectation::fingerprint);
         let may_add_owner = own.owner.is_none() && self.status == RegistrationStatus::Adopted;
         let mut checks = vec![
             ("owner", own.owner != again.owner && !may_add_owner),
@@ -145,6 +153,14 @@ impl Task {
                 ("reference", has_content && own.reference != again.reference),
                 ("metadata", has_content && !cx.lookup.equal(own.metadata, again.metadata).or_assume(false)),
                 ("deadline", deadline(own.deadline) != deadline(again.deadline)),
+                ("expect", has_content && expects_other),
+            ]);
+        } else {
+            // A task that an earlier release has shrunk has lost these, and an adopted one never had them.
+            checks.extend([
+                ("requestId", own.request_id.is_some() && own.request_id != again.request_id),
+                ("reference", own.reference.is_some() && own.reference != again.reference),
+                ("expect", own.expect.is_some() && expects_other),
             ]);
         }
         checks.into_iter().filter(|(_, differs)| *differs).map(|(field, _)| field.into()).collect()

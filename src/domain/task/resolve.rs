@@ -2,6 +2,7 @@
 
 use super::history::HistoryEntry;
 use super::model::Task;
+use crate::domain::conflict::ConflictKind;
 use crate::domain::conflict::DecisionStatus;
 use crate::domain::context::Context;
 use crate::domain::decision::{Choice, Decision};
@@ -10,7 +11,6 @@ use crate::domain::journal::Importance;
 use crate::domain::observation::{Observation, Outcome, Via};
 use crate::domain::refusal::Refusal;
 use crate::domain::rules::mismatch;
-use crate::domain::time::Time;
 
 /// What an operator's `set` did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +37,11 @@ impl Task {
             return Ok(None);
         }
         self.check_revision(decision)?;
-        let contradiction = conflict.kind.is_mismatch().then_some(conflict.cause);
+        let (kind, cause) = (conflict.kind, conflict.cause);
+        let before = self.announcement(cx);
         let ruling = match &decision.choice {
             Choice::Accept => conflict.incoming.clone(),
-            Choice::Set(stated) => Some(stated.observation.clone()),
+            Choice::Set(stated) => Some(stated.over(self.outcome())),
             _ => None,
         };
         // Under `adopt`, a callback with the wrong owner creates no task. A ruling on its conflict does.
@@ -49,6 +50,10 @@ impl Task {
             self.adopt(cx.policy.client.as_ref().ok_or_else(nobody)?, cx);
         }
 
+        // Where nothing is compared, a success that meets the expectation has the content of one that fails it.
+        // So `keep` rules nothing out there.
+        let is_ruled_on = kind.is_mismatch() || (kind == ConflictKind::UnexpectedResult && ruling.is_some());
+        let contradiction = is_ruled_on.then_some(cause);
         let former = ruling.as_ref().and(self.outcome()).map(|outcome| outcome.content);
         let winner = ruling.as_ref().map(|ruling| ruling.content);
         let mut resolution = decision.resolution(cx.now);
@@ -58,7 +63,11 @@ impl Task {
         self.touch(cx);
 
         match (&decision.choice, ruling) {
-            (_, Some(ruling)) => return Ok(Some(self.impose(ruling, decision, cx))),
+            (_, Some(ruling)) => {
+                let result = self.impose(ruling, decision, cx);
+                self.announce_only_last(before, cx);
+                return Ok(Some(result));
+            }
             (Choice::Extend(deadline), _) => self.start_tracking(*deadline, cx),
             (Choice::Adopt(grant), _) => self.adopt(grant, cx),
             _ => {}
@@ -66,27 +75,29 @@ impl Task {
         Ok(None)
     }
 
-    /// The operator whose `set` left the outcome as it was, if that is the last decision and not before `since`.
-    pub fn confirmed_by(&self, since: Time) -> Option<&str> {
-        let last = self.history.entries.iter().rfind(|entry| entry.via == Via::Operator)?;
-        last.by.as_deref().filter(|_| last.outcome == Outcome::AlreadySettled && last.at >= since)
-    }
-
     /// Settles or corrects a task that has no conflict. The same decision again changes nothing.
     pub(in crate::domain) fn set(
         &mut self,
         decision: &Decision,
+        is_etag_current: bool,
         cx: &mut Context,
     ) -> Result<SetResult, Refusal> {
         let Choice::Set(stated) = &decision.choice else {
             return Err(Refusal::invalid("only `set` works without a conflict"));
         };
-        let ruling = Observation { at: cx.now, ..stated.observation.clone() };
+        let ruling = Observation { at: cx.now, ..stated.over(self.outcome()) };
         let saw_last_revision =
-            decision.revision.is_none_or(|seen| seen.checked_add(1) == Some(self.revision()));
+            decision.seen.revision.is_none_or(|seen| seen.checked_add(1) == Some(self.revision()));
         let was_set = self.outcome().is_some_and(|outcome| outcome.via == Via::Operator);
-        if saw_last_revision && was_set && self.has_outcome(&ruling, cx) {
+        // With a conflict that is newer than the last decision, the same outcome again is a confirmation.
+        let decided_at = self.history.last_decision().map(|decision| decision.at);
+        let confirms = is_etag_current
+            && decision.seen.revision.is_none()
+            && self.conflicts.open().any(|conflict| Some(conflict.opened_at) > decided_at);
+        if saw_last_revision && was_set && !confirms && self.has_outcome(&ruling, cx) {
             return Ok(SetResult::Repeated);
+        } else if !is_etag_current {
+            return Err(Refusal::StaleEtag);
         }
         self.check_revision(decision)?;
         // A conflict that is resolved from the start records the ruling, and answers resends of what lost.
@@ -101,7 +112,7 @@ impl Task {
     }
 
     fn check_revision(&self, decision: &Decision) -> Result<(), Refusal> {
-        match decision.revision {
+        match decision.seen.revision {
             Some(seen) if seen != self.revision() => Err(Refusal::TaskChanged(self.revision())),
             _ => Ok(()),
         }
@@ -120,7 +131,8 @@ impl Task {
     }
 
     fn impose(&mut self, ruling: Observation, decision: &Decision, cx: &mut Context) -> SetResult {
-        let ruling = Observation { via: Via::Operator, at: cx.now, ..ruling };
+        let ruling =
+            Observation { via: Via::Operator, at: cx.now, reported_by: None, related_id: None, ..ruling };
         let (outcome, importance) = match self.settlement {
             None => (Outcome::Applied, Importance::Settled),
             Some(_) if self.has_outcome(&ruling, cx) => (Outcome::AlreadySettled, Importance::Corrected),

@@ -28,13 +28,7 @@ impl Task {
     pub(in crate::domain) fn run_deadlines(&mut self, cx: &mut Context) {
         let now = cx.now;
         let is_due = |time: Option<Time>| time.is_some_and(|time| time <= now);
-        for parked in self.parked.iter_mut().filter(|parked| is_due(parked.flag_at)) {
-            parked.flag_at = None;
-            let event = &parked.observation;
-            if cx.policy.on_unclaimed == Handling::Queue {
-                self.conflicts.raise(ConflictKind::UnknownTask, event.owned_content(), Some(event), now);
-            }
-        }
+        self.flag_parked(cx);
         self.flag_parked_hint(cx);
         if is_due(self.deadline_time()) {
             if matches!(self.deadline, DeadlineState::At(_)) && self.rules(cx).polling.is_some() {
@@ -55,7 +49,7 @@ impl Task {
             Some(_) => self.result_awaited_until().is_some(),
             None => !self.has_ended() && matches!(self.status, RegistrationStatus::Registered { .. }),
         };
-        (!is_awaited && !self.hint_awaits_query() && !self.awaits_operator())
+        (!is_awaited && !self.hint_awaits_query() && self.ask_again_at.is_none() && !self.awaits_operator())
             .then(|| self.shrink_at.unwrap_or(self.forget_at))
     }
 
@@ -68,7 +62,7 @@ impl Task {
 
     /// What is left of a task whose expiry has come: the shrunk task, or nothing if it is forgotten.
     ///
-    /// A shrunk task has only what the rules need to go on answering resends.
+    /// A shrunk task has only its ids, and what the rules need to go on judging events.
     pub(in crate::domain) fn expire(self, now: Time) -> Option<Self> {
         if !self.has_ended() || self.forget_at <= now {
             return None;
@@ -76,21 +70,33 @@ impl Task {
         let bare = |Settlement { outcome, revision, .. }| Settlement {
             outcome: Observation {
                 at: outcome.at,
+                timing: outcome.timing,
+                reported_by: outcome.reported_by,
                 ..Observation::new(outcome.via, outcome.state, None, None, &[])
             },
             revision,
             result: ResultState::Removed,
         };
-        let Registration { client, owner, kind, .. } = self.registration;
+        let Registration { client, owner, kind, reference, request_id, expect, .. } = self.registration;
         Some(Self {
             status: RegistrationStatus::Shrunk,
-            registration: Registration { client, owner, kind, ..Registration::default() },
+            registration: Registration {
+                client,
+                owner,
+                kind,
+                reference,
+                request_id,
+                expect,
+                ..Registration::default()
+            },
             settlement: self.settlement.map(bare),
             deadline: self.deadline,
             untracked: self.untracked,
             erasure: self.erasure,
             created_at: self.created_at,
             forget_at: self.forget_at,
+            announced_at: self.announced_at,
+            related_id: self.related_id,
             ..Self::default()
         })
     }
@@ -105,13 +111,18 @@ impl Task {
         let is_queued = cx.policy.on_deadline == Handling::Queue;
         let state = if is_queued { DeadlineState::Missed } else { DeadlineState::Dismissed };
         self.end_deadline(state, "the deadline passed again", cx);
-        self.missed_deadlines = self.missed_deadlines.wrapping_add(1);
+        let number = self.missed_deadlines.wrapping_add(1);
         if is_queued {
-            let cause = Hasher::default().part(self.missed_deadlines.to_be_bytes()).fingerprint();
+            let cause = Hasher::default().part(number.to_be_bytes()).fingerprint();
             self.conflicts.raise(ConflictKind::Deadline, cause, None, cx.now);
         }
+        self.announce_unknown(cx);
+    }
+
+    pub(super) fn announce_unknown(&mut self, cx: &mut Context) {
+        self.missed_deadlines = self.missed_deadlines.wrapping_add(1);
         self.touch(cx);
-        self.emit(Topic::TaskUnknown, cx);
+        self.emit(Topic::TaskUnknown, cx.now, cx);
     }
 
     fn has_ended(&self) -> bool {

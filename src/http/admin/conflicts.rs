@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::domain::Seen;
 use crate::domain::bulk::BulkRules;
 use crate::domain::{self, Action, Deadline, ResolveCommand};
 use crate::http::extract::{Body, Ids, JsonResult, ListQuery, Operator};
@@ -35,10 +36,17 @@ struct Resolve {
     note: Option<String>,
     /// The task's revision that the decision is based on.
     revision: Option<u32>,
+    /// The `etag` that the decision is based on.
+    etag: Option<String>,
     /// For `set`, with `result` and `error`.
     state: Option<domain::State>,
+    /// Left out, the task keeps its result if its state stays the same. `null` removes the result.
+    #[serde(default, deserialize_with = "input::given")]
     result: Option<Json>,
+    #[serde(default, deserialize_with = "input::given")]
     error: Option<Json>,
+    /// Keep the task's result even under another state.
+    keep_result: Option<bool>,
     /// For `extend`: a duration from now, or `never`.
     #[serde(default, deserialize_with = "input::deadline")]
     #[schema(value_type = Option<String>)]
@@ -61,11 +69,18 @@ struct ResolveMany {
     dry_run: bool,
     /// The revision that a dry run showed, by conflict id. A task that has moved on, or is not listed, is left out.
     revisions: Option<BTreeMap<String, Option<u32>>>,
+    /// The `etag` that a dry run showed, by conflict id. A task that has changed, or is not listed, is left out.
+    etags: Option<BTreeMap<String, Option<String>>>,
     limit: Option<usize>,
     cursor: Option<String>,
     state: Option<domain::State>,
+    /// Left out, the task keeps its result if its state stays the same. `null` removes the result.
+    #[serde(default, deserialize_with = "input::given")]
     result: Option<Json>,
+    #[serde(default, deserialize_with = "input::given")]
     error: Option<Json>,
+    /// Keep the task's result even under another state.
+    keep_result: Option<bool>,
     #[serde(default, deserialize_with = "input::deadline")]
     #[schema(value_type = Option<String>)]
     deadline: Option<Deadline>,
@@ -109,7 +124,19 @@ async fn resolve_conflict(
     Ids(id): Ids<String>,
     body: Body<Resolve>,
 ) -> JsonResult<ConflictView> {
-    let Resolve { action, note, revision, state, result, error, deadline, client, task_id } = body.value;
+    let Resolve {
+        action,
+        note,
+        revision,
+        etag,
+        keep_result,
+        state,
+        result,
+        error,
+        deadline,
+        client,
+        task_id,
+    } = body.value;
     Ok(axum::Json(
         conflicts
             .resolve(
@@ -118,7 +145,8 @@ async fn resolve_conflict(
                     action,
                     by,
                     note,
-                    revision,
+                    seen: Seen { revision, etag },
+                    keeps_result: keep_result == Some(true),
                     state,
                     result,
                     error,
@@ -147,6 +175,8 @@ async fn resolve_conflicts(
         note,
         dry_run,
         revisions,
+        etags,
+        keep_result,
         limit,
         cursor,
         state,
@@ -155,9 +185,17 @@ async fn resolve_conflicts(
         deadline,
         client,
     } = body.value;
-    let command =
-        ResolveCommand { note, state, result, error, deadline, client, ..ResolveCommand::new(action, by) };
-    let rules = &mut BulkRules::after_preview(revisions);
+    let command = ResolveCommand {
+        keeps_result: keep_result == Some(true),
+        note,
+        state,
+        result,
+        error,
+        deadline,
+        client,
+        ..ResolveCommand::new(action, by)
+    };
+    let rules = &mut BulkRules::from_maps(revisions, etags);
     Ok(axum::Json(
         conflicts
             .resolve_many(filter, Paging { limit, cursor }, Mode::unless_dry_run(dry_run), command, rules)

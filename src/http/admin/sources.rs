@@ -19,7 +19,7 @@ use crate::service::calls::catch_up::CatchUps;
 use crate::view::CatchUpView;
 
 pub fn routes() -> OpenApiRouter<HttpState> {
-    OpenApiRouter::new().routes(routes!(start_catch_up, get_catch_up))
+    OpenApiRouter::new().routes(routes!(start_catch_up, get_catch_up, stop_catch_up))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -61,4 +61,18 @@ async fn get_catch_up(
     _: Params<NoParams>,
 ) -> JsonResult<CatchUpView> {
     Ok(axum::Json(catch_ups.latest(&source.into()).await?))
+}
+
+/// Stop a source's catch-up
+#[utoipa::path(
+    delete, path = "/admin/sources/{source}/catch-up", tag = "admin", params(("source" = String, Path)),
+    responses((status = 200, description = "The latest run, which is no longer running", body = CatchUpView)),
+)]
+async fn stop_catch_up(
+    State(catch_ups): State<Arc<CatchUps>>,
+    Operator(by): Operator,
+    Ids(source): Ids<String>,
+    _: Params<NoParams>,
+) -> JsonResult<CatchUpView> {
+    Ok(axum::Json(catch_ups.stop(&source.into(), &by).await?))
 }

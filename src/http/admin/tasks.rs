@@ -1,5 +1,7 @@
 //! `/admin/tasks`.
 
+use crate::domain::Seen;
+use crate::http::input;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,13 +33,21 @@ pub fn routes() -> OpenApiRouter<HttpState> {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Set {
     state: domain::State,
+    /// Left out, the task keeps its result if its state stays the same. `null` removes the result.
+    #[serde(default, deserialize_with = "input::given")]
     result: Option<Json>,
+    #[serde(default, deserialize_with = "input::given")]
     error: Option<Json>,
+    /// Keep the task's result even under another state.
+    keep_result: Option<bool>,
     /// The task's revision that the decision is based on; 0 for an open task.
     revision: Option<u32>,
+    /// The `etag` that the decision is based on.
+    etag: Option<String>,
+
     note: Option<String>,
 }
 
@@ -100,12 +110,13 @@ async fn set_task(
     Ids(path): Ids<TaskPath>,
     body: Body<Set>,
 ) -> JsonResult<TaskView> {
-    let Set { state, result, error, revision, note } = body.value;
+    let Set { state, result, error, keep_result, revision, etag, note } = body.value;
     let command = ResolveCommand {
         state: Some(state),
         result,
         error,
-        revision,
+        keeps_result: keep_result == Some(true),
+        seen: Seen { revision, etag },
         note,
         ..ResolveCommand::new(Action::Set, by)
     };

@@ -10,6 +10,7 @@ use super::filters;
 use super::layout::{PageResponse, PathId, refreshing};
 use super::parts::{ago, alert, facts, hidden, message, page_by_id, plain, short_id, table, text};
 use super::session::{Posted, Session};
+use crate::domain::Seen;
 use crate::domain::bulk::{BulkItem, BulkResults, BulkRun};
 use crate::domain::catch_up::{RunState, Tally};
 use crate::domain::{Time, named};
@@ -172,7 +173,7 @@ pub async fn progress(
             },
             RunState::Done if left == 0 => p.done role="status" { (done) " of " (total) " done." },
             RunState::Done => p.warning role="status" { (done) " of " (total) " done, and " (left) " left out." },
-            RunState::Failed => (alert(&format!(
+            RunState::Failed | RunState::Stopped => (alert(&format!(
                 "it stopped after at least {done} of {total}: {}. Preview it again for the rest", run.error.as_deref().unwrap_or_default()
             ))),
         }
@@ -216,20 +217,17 @@ fn item_link(item: &BulkItem) -> Markup {
     html! { a href=[page_by_id(&item.id)] { (short_id(name)) } }
 }
 
-/// Each id is followed by a dot and its revision, if it has one.
+/// Each id is followed by a dot and its etag, if it has one.
 fn write_plan(plan: &Plan) -> String {
     plan.iter()
-        .map(|(id, revision)| {
-            revision.map_or_else(|| format!("{id} "), |revision| format!("{id}.{revision} "))
-        })
+        .map(|(id, seen)| seen.etag.as_ref().map_or_else(|| format!("{id} "), |etag| format!("{id}.{etag} ")))
         .collect()
 }
 
 fn read_plan(text: &str) -> Plan {
     let entry = |entry: &str| {
-        entry
-            .split_once('.')
-            .map_or((entry.into(), None), |(id, revision)| (id.into(), revision.parse().ok()))
+        let (id, etag) = entry.split_once('.').map_or((entry, None), |(id, etag)| (id, Some(etag.into())));
+        (id.into(), Seen { etag, revision: None })
     };
     text.split(' ').map(entry).collect()
 }

@@ -41,7 +41,9 @@ pub async fn show(State(services): State<HttpState>, session: Session, fields: F
                 }
             }
         } @else { p.card { "There has been no run yet." } }
-        @if session.can_act() && !is_running {
+        @if session.can_act() && is_running {
+            form.row method="post" { (session.proof()) button name="action" value="stop" { "Stop this run" } }
+        } @else if session.can_act() {
             form.card #preview method="post" {
                 h2 { "Read a window" }
                 p.quiet { "Without Since, it begins where the runs so far have ended. Events that had arrived change nothing." }
@@ -60,9 +62,17 @@ pub async fn start(
 ) -> PageResponse {
     let (source, now) = (place.exact("source")?, services.env.now());
     let (since, until) = (fields.time("since", now)?, fields.time("until", now)?);
-    let request =
-        RunRequest { since, until, is_dry: fields.get("dryRun").is_some(), by: Some(session.operator) };
-    services.catch_ups.start(&source.into(), request).await?;
+    let request = RunRequest {
+        since,
+        until,
+        is_dry: fields.get("dryRun").is_some(),
+        by: Some(session.operator.clone()),
+    };
+    if fields.get("action") == Some("stop") {
+        services.catch_ups.stop(&source.into(), &session.operator).await?;
+    } else {
+        services.catch_ups.start(&source.into(), request).await?;
+    }
     Ok(Redirect::to(&link("/console/catch-up", &[("source", Some(source))])).into_response())
 }
 
@@ -74,7 +84,8 @@ fn status(run: &CatchUpView) -> Markup {
         },
         RunState::Done if run.dry_run => p.card role="status" { "Nothing has been changed yet. The window has " (run.fetched) " events." },
         RunState::Done => p.done role="status" { (run.fetched) " events were read." },
-        RunState::Failed => (alert(&format!("it failed after {} events: {}", run.fetched, run.error.as_deref().unwrap_or_default()))),
+        RunState::Stopped => p.warning role="status" { "It was stopped after " (run.fetched) " events." },
+            RunState::Failed => (alert(&format!("it failed after {} events: {}", run.fetched, run.error.as_deref().unwrap_or_default()))),
     } }
 }
 

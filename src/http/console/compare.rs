@@ -45,6 +45,28 @@ pub fn show(confirmed: &SideView, incoming: &SideView, differs: &[String]) -> Ma
     }
 }
 
+/// The places at which a result fails its task's expectation.
+pub fn show_unmet(expect: &Json, result: Option<&Json>, unmet: &[String]) -> Markup {
+    let (expect, result) = (expect.document(), result.map(Json::document));
+    let cell = |value: Option<Value>| match value {
+        Some(value) => html! { pre { (text(&clip(value.text(), MAX_MARKED_CHARS))) } },
+        None => html! { span.quiet { "none" } },
+    };
+    let rows = unmet.iter().map(|path| {
+        let wanted = expect.root().members().find(|member| *member.name == *path.as_bytes());
+        let found = result.as_ref().and_then(|result| result.root().find(&Pointer::parse(path)?));
+        [
+            html! { code { "result" (text(&clip(path, MAX_PATH_CHARS))) } },
+            cell(wanted.map(|member| member.value)),
+            cell(found),
+        ]
+    });
+    html! {
+        h2 { "Not as expected" }
+        div.differences { (table("Not as expected", ["Where", "Expected", "Reported"], rows)) }
+    }
+}
+
 fn places(sides: [Option<Value>; 2]) -> Vec<String> {
     match sides {
         [Some(a), Some(b)] => differences(a, b, Pointer::parse("").as_slice()),

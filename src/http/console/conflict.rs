@@ -1,5 +1,8 @@
 //! One conflict: what differs, what the decision needs, and the actions that fit.
 
+use super::parts::utc;
+use crate::domain::ConflictKind;
+use crate::view::ParkedView;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -108,6 +111,12 @@ async fn render(
             }
         }
         p.lead { (text(&conflict.summary)) }
+        @if let Some(decision) = conflict.decision_since_opening().filter(|_| conflict.resolution.is_none()) {
+            p.warning {
+                "Since this conflict opened, " b { (decision.by) } " has set or confirmed the outcome " (badge(decision.state)) ", " (ago(decision.at, now)) ". "
+                @if let Some(note) = &decision.note { q { (text(note)) } }
+            }
+        }
         (facts([
             ("Kind", Some(badge(conflict.kind))),
             ("Source", Some(plain(&conflict.source))),
@@ -122,6 +131,7 @@ async fn render(
             ("Seen", Some(plain(conflict.seen))),
         ]))
         (comparison(services, &conflict).await)
+        (parked_table(&conflict.parked, now))
         @if conflict.incoming.is_some() {
             div.sides {
                 (side("confirmed", conflict.confirmed.as_ref(), &values, conflict.confirmed.is_none(), now))
@@ -155,6 +165,15 @@ fn refusal(problem: &Problem, conflict: &ConflictView, typed: &FormFields) -> Ma
 }
 
 async fn comparison(services: &Services, conflict: &ConflictView) -> Markup {
+    if let (ConflictKind::UnexpectedResult, Some(expect)) = (conflict.kind, conflict.expect.clone()) {
+        let (result, unmet) =
+            (conflict.incoming.as_ref().and_then(|side| side.result.clone()), conflict.differs.clone());
+        let bytes = result.as_ref().map_or(0, |result| result.text().len());
+        return services
+            .env
+            .compute(bytes, move || compare::show_unmet(&expect, result.as_ref(), &unmet))
+            .await;
+    }
     let Some((confirmed, incoming)) = conflict.confirmed.clone().zip(conflict.incoming.clone()) else {
         return Markup::default();
     };
@@ -170,6 +189,7 @@ fn side(name: &str, side: Option<&SideView>, values: &JsonValues, is_unfolded: b
             @if let Some(side) = side {
                 p {
                     (badge(side.state)) " by " (side.via) @if let Some(id) = &side.event_id { " " (short_id(id)) } ", " (ago(side.at, now))
+                    @if let Some(at) = side.occurred_at { ", dated " (utc(at)) }
                     @if let Some(owner) = &side.owner { ", for the owner " (whole_id(owner)) }
                 }
                 (contents(name, side, values, is_unfolded))
@@ -182,6 +202,30 @@ fn contents(name: &str, side: &SideView, values: &JsonValues, is_unfolded: bool)
     html! {
         @if side.result.is_some() { details open[is_unfolded] { summary { "The whole result" } (values.show(name)) } }
         @if side.error.is_some() { details open[is_unfolded] { summary { "The whole error" } (values.show(&format!("{name}-error"))) } }
+    }
+}
+
+fn parked_table(parked: &[ParkedView], now: Time) -> Markup {
+    let row = |one: &ParkedView| {
+        let effect = match (one.ruled_out, one.would_win) {
+            (true, _) => "It was ruled out, and is not applied.",
+            (_, true) => "It becomes the task's outcome.",
+            _ => "It does not become the outcome.",
+        };
+        let (event, dated) = (one.event_id.as_deref().map(short_id), one.occurred_at.map(utc));
+        [
+            badge(one.state),
+            event.unwrap_or_default(),
+            ago(one.at, now),
+            dated.unwrap_or_default(),
+            plain(effect),
+        ]
+    };
+    html! {
+        @if !parked.is_empty() {
+            h2 { "Parked outcomes" }
+            (table("Parked outcomes", ["State", "Event", "Arrived", "Provider's time", "If you adopt the task"], parked.iter().map(row)))
+        }
     }
 }
 
@@ -217,6 +261,7 @@ fn form(services: &Services, session: &Session, conflict: &ConflictView, typed: 
         form.card method="post" {
             (session.proof())
             (hidden("revision", conflict.revision))
+            (hidden("etag", Some(&conflict.etag)))
             fieldset {
                 legend { h2 { "Decide" } }
                 @for action in &conflict.actions {

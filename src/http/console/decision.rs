@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use super::fields::FormFields;
 use super::parts::{hidden, select};
 use super::value::MAX_INLINE;
+use crate::domain::Seen;
 use crate::domain::{Action, Named, ResolveCommand, State};
 use crate::http::problem::Problem;
 use crate::json::{Json, pretty};
@@ -21,21 +22,24 @@ pub fn command(operator: &str, fields: &FormFields) -> Result<ResolveCommand, Pr
     let only_for = |owner, name| fields.get(name).filter(|_| action == owner);
     let json = |name| match only_for(Action::Set, name) {
         Some(text) => {
-            let json =
-                Json::parse(text).map_err(|error| Problem::invalid(format!("the {name} is {error}")))?;
-            Ok(Some(json).filter(|json| json.text() != "null"))
+            Json::parse(text).map(Some).map_err(|error| Problem::invalid(format!("the {name} is {error}")))
         }
         None if action == Action::Set && fields.get(&format!("has_{name}")).is_some() => {
             Err(Problem::invalid(format!("the {name} is empty; to remove the task's {name}, write `null`")))
         }
         None => Ok(None),
     };
+    let result = json("result")?;
     let deadline = only_for(Action::Extend, "deadline").map(str::parse).transpose();
     Ok(ResolveCommand {
         note: fields.owned("note"),
-        revision: fields.get("revision").and_then(|revision| revision.parse().ok()),
+        seen: Seen {
+            revision: fields.get("revision").and_then(|revision| revision.parse().ok()),
+            etag: fields.owned("etag"),
+        },
+        keeps_result: result.is_none() && only_for(Action::Set, "keeps_result").is_some(),
         state: only_for(Action::Set, "newState").and_then(State::from_name),
-        result: json("result")?,
+        result,
         error: json("error")?,
         deadline: deadline.map_err(|why| Problem::invalid(format!("the deadline {why}")))?,
         client: only_for(Action::Adopt, "adoptFor").map(String::from),
@@ -81,8 +85,9 @@ pub fn outcome_inputs(result: Option<&Json>, error: Option<&Json>, typed: &FormF
         label { "State" (select("newState", CHOOSE, terminal, typed.get("newState"))) }
         @for (label, name, current) in [("Result, as JSON", "result", result), ("Error, as JSON", "error", error)] {
             @let shown = typed.owned(name).or_else(|| pretty(current?.text(), MAX_INLINE));
-            (hidden(&format!("has_{name}"), current.map(|_| true)))
-            label.grow { (label) textarea name=(name) rows="6" spellcheck="false" { (shown.unwrap_or_default()) } }
+            @let is_too_large = current.is_some_and(|current| pretty(current.text(), MAX_INLINE).is_none());
+            (hidden(&format!("{}_{name}", if is_too_large { "keeps" } else { "has" }), current.map(|_| true)))
+            label.grow { (label) textarea name=(name) rows="6" spellcheck="false" placeholder=[is_too_large.then_some("It is too large to edit here. Leave this empty to keep it.")] { (shown.unwrap_or_default()) } }
         }
     }
 }

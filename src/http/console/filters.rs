@@ -7,8 +7,8 @@ use crate::http::problem::Problem;
 use crate::service::filters::{Filter, NotificationFilter, Order, Paging, StateFilter};
 
 /// Every field that narrows a list, other than its times.
-pub const NAMES: [&str; 10] =
-    ["state", "kind", "type", "outcome", "source", "client", "taskId", "eventId", "eventType", "q"];
+pub const NAMES: [&str; 11] =
+    ["state", "kind", "type", "outcome", "source", "client", "taskId", "eventId", "eventType", "q", "id"];
 
 /// The list is in `order`. Its times are read as people type them.
 pub fn read<F: Filter>(fields: &FormFields, order: Order, now: Time) -> Result<F, Problem> {

@@ -25,7 +25,7 @@ use crate::view::{NotificationView, PauseView};
 pub async fn list(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
     let (config, now) = (services.config.get(), services.env.now());
     let filter = filters::notifications(&fields, Order::Newest, now)?;
-    let is_bounded = filter.client.is_some() && (filter.since.is_some() || filter.task_id.is_some());
+    let is_bounded = filter.bounds_a_replay();
     let (state, pauses) = (filter.state, services.pauses.list().await?);
     let found = services.notifications.list(filter, filters::paging(&fields)).await?;
     let clients = config
@@ -136,15 +136,7 @@ async fn render(
     if let Some(whole) = values.whole(fields, services).await {
         return Ok(whole);
     }
-    let created = one.created_at.to_string();
-    let alike =
-        [("client", Some(&*one.client)), ("source", Some(&*one.source)), ("taskId", one.task_id.as_deref())];
-    let only_this = [
-        ("job", Some("replay")),
-        ("type", Some(one.r#type.name())),
-        ("since", Some(&*created)),
-        ("until", Some(&*created)),
-    ];
+    let only_this = [("job", Some("replay")), ("client", Some(&*one.client)), ("id", Some(&*one.id))];
     let content = html! {
         @match refused {
             Some(problem) if problem.code == Code::NotFound => (alert(&format!("nothing was changed, because it has become {}", one.state))),
@@ -166,7 +158,7 @@ async fn render(
                 @match one.state {
                     NotificationState::Pending => button.primary { "Retry now" },
                     NotificationState::Dead => { button.primary { "Retry" } button name="action" value="discard" { "Discard for good" } },
-                    _ => a href=(link("/console/preview", &[&only_this[..], &alike].concat())) { "Send it again…" },
+                    _ => a href=(link("/console/preview", &only_this)) { "Send it again…" },
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The list of tasks, and the page of one.
 
+use super::parts::utc;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -107,6 +108,7 @@ async fn show(
             ("error", task.error.as_ref()),
             ("progress", progress),
             ("metadata", task.metadata.as_ref()),
+            ("expect", task.expect.as_ref()),
         ]
     });
     let values = JsonValues::new(page_of("tasks", source, id), named);
@@ -129,7 +131,7 @@ async fn show(
             None => p { "No client has registered this task on " b { (source) } "." },
         }
         (story)
-        (values.cards(&["result", "error", "progress", "metadata"]))
+        (values.cards(&["result", "error", "progress", "expect", "metadata"]))
         @if session.can_act() {
             @if let Some(task) = &task { (set_form(session, task, typed, refused.is_some())) }
             p { a href=(page_of("tasks/erase", source, id)) { "Erase this task's content…" } }
@@ -148,6 +150,9 @@ fn head(task: &TaskView) -> Markup {
             ("Owner", task.owner.as_deref().map(whole_id)),
             ("Request", task.request_id.as_deref().map(whole_id)),
             ("Provider's word", task.provider_status.as_deref().map(short_id)),
+            ("Provider's time", task.occurred_at.map(utc)),
+            ("Related task", task.related_id.as_ref().map(|id| task_link(&task.source, id))),
+            ("Reported by", task.reported_by.as_ref().map(plain)),
             ("Revision", Some(plain(task.revision))),
             ("Tracked", (!task.tracked).then(|| plain("no"))),
         ]))
@@ -162,6 +167,7 @@ fn set_form(session: &Session, task: &TaskView, typed: &FormFields, is_unfolded:
             summary { "Set the outcome" }
             form method="post" action=(page_of("tasks", &task.source, &task.task_id)) {
                 (session.proof()) (hidden("action", Some(Action::Set))) (hidden("revision", Some(task.revision)))
+                (hidden("etag", Some(&task.etag)))
                 p { (effect(Action::Set, Some(task.state.is_terminal()))) }
                 div.row.inputs { (outcome_inputs(task.result.as_ref(), task.error.as_ref(), typed)) }
                 div.row { (note_input(typed)) button.primary { "Set" } }

@@ -55,6 +55,9 @@ struct NewRequest {
     reference: Option<String>,
     kind: Option<String>,
     metadata: Option<Json>,
+    /// What a success has to show: JSON pointers into the result, each with a value, or with `min` and `max`.
+    expect: Option<Json>,
+
     /// A duration, such as `2h`, or `never`.
     #[serde(default, deserialize_with = "input::deadline")]
     #[schema(value_type = Option<String>)]
@@ -75,10 +78,18 @@ async fn submit_request(
     headers: HeaderMap,
     body: Body<NewRequest>,
 ) -> Result<(StatusCode, axum::Json<RequestView>), Problem> {
-    let NewRequest { params, owner, reference, kind, metadata, deadline } = body.value;
+    let NewRequest { params, owner, reference, kind, metadata, deadline, expect } = body.value;
     let trace = CallerTrace::begin(&env, SpanName::Submit, &headers);
-    let options =
-        TaskOptions { owner, request_id: None, reference, kind, metadata, deadline, trace: trace.context() };
+    let options = TaskOptions {
+        owner,
+        request_id: None,
+        reference,
+        kind,
+        metadata,
+        deadline,
+        expect,
+        trace: trace.context(),
+    };
     let submitted = requests.submit(&client, &source, &request_id, Submission { params, options }).await;
     trace.end(&submitted, &[("source", Some(&source)), ("request_id", Some(&request_id))]);
     // The body has been stored, so a long wait must not keep its memory from other callers.

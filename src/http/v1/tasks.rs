@@ -1,5 +1,7 @@
 //! `/v1/tasks`.
 
+use crate::provider::event_time;
+use crate::service::tasks::tracking::Report;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -48,6 +50,9 @@ struct Registration {
     reference: Option<String>,
     kind: Option<String>,
     metadata: Option<Json>,
+    /// What a success has to show: JSON pointers into the result, each with a value, or with `min` and `max`.
+    expect: Option<Json>,
+
     /// A duration, such as `2h`, or `never`.
     #[serde(default, deserialize_with = "input::deadline")]
     #[schema(value_type = Option<String>)]
@@ -55,12 +60,14 @@ struct Registration {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Observation {
     /// One of the source's words, or a state's name.
     status: String,
     result: Option<Json>,
     error: Option<Json>,
+    /// The provider's time of this state: RFC 3339, or Unix seconds or milliseconds. Any other value counts as none.
+    occurred_at: Option<Json>,
 }
 
 /// List your own tasks
@@ -89,7 +96,7 @@ async fn register_task(
     headers: HeaderMap,
     body: Body<Registration>,
 ) -> Result<(StatusCode, axum::Json<TaskView>), Problem> {
-    let Registration { owner, request_id, reference, kind, metadata, deadline } = body.value;
+    let Registration { owner, request_id, reference, kind, metadata, deadline, expect } = body.value;
     let trace = CallerTrace::begin(&env, SpanName::Register, &headers);
     let options = TaskOptions {
         owner,
@@ -98,6 +105,7 @@ async fn register_task(
         kind,
         metadata,
         deadline,
+        expect,
         trace: trace.context(),
     };
     let registered = tasks.register(&client, &path.source, &path.task_id, options).await;
@@ -154,8 +162,11 @@ async fn observe_task(
     Ids(path): Ids<TaskPath>,
     body: Body<Observation>,
 ) -> JsonResult<Ack> {
-    let Observation { status, result, error } = body.value;
-    let ack = tasks.report(&client, &path.source, &path.task_id, status, result, error).await?;
+    let Observation { status, result, error, occurred_at } = body.value;
+    let occurred_at = occurred_at.and_then(|json| event_time(json.document().root()));
+    let ack = tasks
+        .report(&client, &path.source, &path.task_id, Report { status, result, error, occurred_at })
+        .await?;
     info!(
         source = &*path.source,
         task_id = ack.task_id.as_deref(),

@@ -1,5 +1,6 @@
 //! One request under verification, and what every scheme needs to get from it.
 
+use crate::provider::time::parse_time;
 use std::borrow::Cow;
 use std::time::Duration;
 
@@ -191,15 +192,6 @@ impl Found<'_> {
 /// Reads RFC 3339, seconds, or milliseconds where seconds would lie beyond the year 5000.
 pub fn parse_timestamp(text: &str, at: &Location) -> Result<Time> {
     parse_time(text).ok_or_else(|| ReceiveError::Malformed(at.to_string(), "timestamp"))
-}
-
-/// Reads seconds or milliseconds since the Unix epoch, or RFC 3339.
-pub fn parse_time(text: &str) -> Option<Time> {
-    let millis = match text.parse::<u64>() {
-        Ok(number) => Some(if number < 100_000_000_000 { number * 1000 } else { number }),
-        Err(_) => text.parse::<jiff::Timestamp>().ok().and_then(|time| time.as_millisecond().try_into().ok()),
-    };
-    millis.map(Time::from_millis)
 }
 
 /// The text of an object's member.

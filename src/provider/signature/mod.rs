@@ -19,7 +19,7 @@ mod token;
 pub mod twilio;
 mod verify;
 
-pub use check::{Check, Verified, parse_time};
+pub use check::{Check, Verified};
 pub use private_key::PrivateKey;
 pub use public_key::PublicKey;
 pub use scheme::{Credentials, KeyAddress, Location, Scheme, SchemeKind};

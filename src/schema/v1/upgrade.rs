@@ -199,6 +199,7 @@ impl Converter<'_> {
             v1::Deadline::After(span) => Deadline::After(span),
         });
         Ok(Registration {
+            expect: None,
             client: old.client.into(),
             owner: old.owner,
             request_id: old.request_id.map(RequestId::from),
@@ -279,6 +280,7 @@ impl Converter<'_> {
     fn conflicts(&mut self, old: v1::Conflicts) -> Result<Conflicts> {
         let all = old.all.into_iter().map(|old| {
             Ok(Conflict {
+                unmet: Vec::new(),
                 id: ConflictId(Fingerprint(old.id)),
                 kind: old.kind.into(),
                 cause: Fingerprint(old.cause),
@@ -303,6 +305,9 @@ impl Converter<'_> {
 
     fn observation(&mut self, old: v1::Observation) -> Result<Observation> {
         Ok(Observation {
+            timing: Timing::default(),
+            reported_by: None,
+            related_id: None,
             state: old.state.into(),
             provider_status: old.provider_status.map(Into::into),
             result: self.payload(old.result)?,
@@ -350,6 +355,8 @@ fn history_entry(old: v1::HistoryEntry) -> HistoryEntry {
     };
     let (by, note) = old.by.unzip();
     HistoryEntry {
+        occurred_at: None,
+        reported_by: None,
         at: time(old.at),
         via: old.via.into(),
         event_id: old.event_id.map(EventId::from),

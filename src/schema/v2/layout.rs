@@ -77,7 +77,8 @@ message!(Run {
     7 started_at: Time, 8 ended_at: Option<Time>, 9 pages: u32, 10 position: Option<String>, 11 due: Time,
     12 failed_tries: u32, 13 tally: Tally, 14 error: Option<String>,
 });
-numbered!(RunState { 0 Running, 1 Done, 2 Failed, });
+numbered!(RunState { 0 Running, 1 Done, 2 Failed,     3 Stopped,
+});
 message!(Tally { 1 outcomes: Vec<(String, u64)>, 2 span: Option<(Time, Time)>, });
 
 message!(DeliveryPauses { 1 all: Vec<DeliveryPause>, });
@@ -98,6 +99,10 @@ message!(Task {
     13 failing_since: Option<Time>, 14 seen: Vec<Fingerprint>, 15 parked: Vec<Parked>, 16 conflicts: Conflicts,
     17 history: History, 18 erasure: Option<Erasure>, 19 created_at: Time, 20 shrink_at: Option<Time>,
     21 forget_at: Time, 22 hint: Option<HintState>,
+    23 unsettled_success: Option<Box<Observation>>,
+    24 announced_at: Option<Time>,
+    25 related_id: Option<TaskId>,
+    26 ask_again_at: Option<Time>,
 });
 one_of!(HintState {
     1 parked(flag_at: Time) = (Self::Parked { flag_at }),
@@ -114,6 +119,7 @@ one_of!(RegistrationStatus {
 message!(Registration {
     1 client: ClientName, 2 owner: Option<String>, 3 request_id: Option<RequestId>, 4 reference: Option<String>,
     5 kind: Option<String>, 6 metadata: Option<Payload>, 7 deadline: Option<Deadline>, 8 trace: Option<Box<TraceContext>>,
+    9 expect: Option<Expectation>,
 });
 message!(TraceContext { 1 trace_id: [u8; 16], 2 span_id: u64, 3 sampled: bool, 4 state: Option<String>, });
 one_of!(Deadline { 1 never() = (Self::Never), 2 after(span: Duration) = (Self::After(span)), });
@@ -151,12 +157,23 @@ message!(History { 1 entries: Vec<HistoryEntry>, 2 dropped: u32, });
 message!(HistoryEntry {
     1 at: Time, 2 via: Via, 3 event_id: Option<EventId>, 4 state: State, 5 outcome: Outcome, 6 importance: Importance,
     7 by: Option<String>, 8 note: Option<String>,
+    9 occurred_at: Option<Time>,
+    10 reported_by: Option<ClientName>,
 });
 message!(Erasure { 1 at: Time, 2 by: String, 3 note: Option<String>, });
 message!(Observation {
     1 state: State, 2 provider_status: Option<SmolStr>, 3 result: Option<Payload>, 4 error: Option<Payload>,
     5 content: Fingerprint, 6 details: Fingerprint, 7 via: Via, 8 event_id: Option<EventId>, 9 owner: Option<String>,
     10 at: Time,
+    11 timing: Timing,
+    12 reported_by: Option<ClientName>,
+    13 related_id: Option<TaskId>,
+});
+message!(Timing {
+    1 occurred_at: Option<Time>,
+    2 queried_at: Option<Time>,
+    3 repeated_at: Option<Time>,
+    4 untimed_at: Option<Time>,
 });
 numbered!(State { 0 Pending, 1 Running, 2 Unknown, 3 Succeeded, 4 Failed, 5 Canceled, });
 numbered!(Via { 0 Callback, 1 Query, 2 Operator, });
@@ -191,10 +208,12 @@ message!(Conflict {
     1 id: ConflictId, 2 kind: ConflictKind, 3 cause: Fingerprint, 4 confirmed: Option<Observation>,
     5 incoming: Option<Observation>, 6 other_task: Option<TaskId>, 7 evidence: Vec<Observation>, 8 evidence_dropped: u32,
     9 seen: u32, 10 revision: u32, 11 recheck: Recheck, 12 opened_at: Time, 13 resolution: Option<Resolution>,
+    14 unmet: Vec<String>,
 });
 numbered!(ConflictKind {
     0 StateMismatch, 1 ResultMismatch, 2 Ownership, 3 Deadline, 4 UnknownTask, 5 Unreadable, 6 UnknownRequest,
     7 RequestMismatch, 8 Overflow, 9 Unconfirmed,
+    10 UnexpectedResult,
 });
 numbered!(Recheck { 0 None, 1 Wanted, 2 Sent, });
 message!(Resolution {
@@ -213,6 +232,7 @@ message!(CallbackEntry {
     1 id: CallbackId, 2 at: Time, 3 event_id: Option<EventId>, 4 event_type: Option<String>, 5 owner: Option<String>,
     6 outcome: Outcome, 7 reason: Option<String>, 8 conflict: Option<ConflictId>, 9 importance: Importance,
     10 arrival: Arrival, 11 unpublished: Option<Payload>, 12 has_moved: bool, 13 expires_at: Time,
+    14 related_id: Option<TaskId>,
 });
 
 numbered!(Importance { 0 Routine, 1 OpenedConflict, 2 Corrected, 3 Settled, });
@@ -251,6 +271,9 @@ message!(TaskSnapshot {
     9 result: Option<Payload>, 10 error: Option<Payload>, 11 progress: Option<Progress>, 12 revision: u32,
     13 settled_by: Option<Via>, 14 created_at: Time, 15 settled_at: Option<Time>, 16 open_conflicts: Vec<ConflictId>,
     17 tracked: bool,
+    18 occurred_at: Option<Time>,
+    19 reported_by: Option<ClientName>,
+    20 related_id: Option<TaskId>,
 });
 message!(RequestSnapshot {
     1 id: RequestId, 2 client: ClientName, 3 state: RequestState, 4 revision: u32, 5 task_id: Option<TaskId>,
@@ -259,6 +282,7 @@ message!(RequestSnapshot {
 message!(EventSnapshot {
     1 id: EventId, 2 event_type: Option<String>, 3 owner: Option<String>, 4 document: Option<Payload>,
     5 forwarded_to: Option<ClientName>, 6 envelope: Option<Payload>,
+    7 related_id: Option<TaskId>,
 });
 message!(ConflictSnapshot {
     1 conflict: Conflict, 2 summary: String, 3 actions: Vec<Action>, 4 task_id: Option<TaskId>,

@@ -7,10 +7,12 @@ use bytes::Bytes;
 use smol_str::SmolStr;
 
 use super::codec::{Decoder, Encoder, Result, WireField, WireValue};
+use crate::domain::Expectation;
 use crate::domain::{
     BlobId, CallbackId, ClientName, ConflictId, EventId, Fingerprint, NotificationId, Payload, RequestId,
     SourceName, TaskId, Time,
 };
+use crate::json::Json;
 use crate::json::Pointer;
 use crate::schema::unreadable::Defect;
 
@@ -80,6 +82,16 @@ impl WireValue for Pointer {
 
     fn read(decoder: &mut Decoder) -> Result<Self> {
         Self::parse(text(decoder)?).ok_or(Defect::Newer)
+    }
+}
+
+impl WireValue for Expectation {
+    fn write(&self, encoder: &mut Encoder) {
+        encoder.bytes(self.json().text().as_bytes());
+    }
+
+    fn read(decoder: &mut Decoder) -> Result<Self> {
+        Json::parse(decoder.bytes()?).map(Self::restore).or(Err(Defect::Newer))
     }
 }
 

@@ -34,6 +34,17 @@ impl CatchUps {
         Ok(view)
     }
 
+    pub async fn stop(&self, source: &SourceName, by: &str) -> Result<CatchUpView> {
+        self.states.config.source(source)?;
+        let stopped = self.change(update_of(source), |catch_up, cx| {
+            catch_up.stop(cx.now);
+            Ok(catch_up.run.clone())
+        });
+        let view = view_of(source, stopped.await?)?;
+        tracing::info!(source = &**source, by, state = %view.state, "catch-up asked to stop");
+        Ok(view)
+    }
+
     pub async fn latest(&self, source: &SourceName) -> Result<CatchUpView> {
         self.states.config.source(source)?;
         view_of(

@@ -1,6 +1,10 @@
 //! Takes in the items of a verified batch. One that cannot be read stops no other.
 
+use crate::schema::keys;
+use crate::txn::Update;
+use crate::txn::WhenFull;
 use futures_util::future::join_all;
+use std::collections::BTreeMap;
 
 use super::intake::Ingest;
 use crate::domain::record::IngestResult;
@@ -31,9 +35,8 @@ impl Ingest {
         let mut bad_record = None;
         let mut items = items.into_iter().peekable();
         while items.peek().is_some() {
-            let some: Vec<_> =
-                items.by_ref().take(AT_ONCE).map(|item| self.take_item(source, item)).collect();
-            for ingested in join_all(some).await {
+            let some = items.by_ref().take(AT_ONCE).collect();
+            for ingested in in_order_by_task(some, |item| self.take_item(source, item)).await? {
                 // A bad record refuses the batch, so that it is sent again, but only after the other items.
                 if let Err(error @ Error::BadRecord(_)) = ingested {
                     bad_record.get_or_insert(error);
@@ -69,6 +72,38 @@ impl Ingest {
         bad_record.map_or(Ok(BatchResult { items: acks, shared_error }), Err)
     }
 
+    /// Applies the items of each task that has several in one commit, so that its client hears only the last outcome.
+    /// [`Ingest::take_batch`] then finds these items to be duplicates.
+    pub(super) async fn apply_by_task(&self, source: &Source, batch: &Batch) -> Result<()> {
+        let mut by_task = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        for WithBlobs { value, blobs } in &batch.items {
+            if let (Event::Callback(callback), Some(task_id)) = (value, value.task_id()) {
+                let (callbacks, all_blobs) = by_task.entry(task_id).or_default();
+                callbacks.push(callback.clone());
+                all_blobs.extend(blobs.iter().cloned());
+            }
+        }
+        for (task_id, (callbacks, blobs)) in
+            by_task.into_iter().filter(|(_, (callbacks, _))| callbacks.len() > 1)
+        {
+            let key = keys::task(&source.name, task_id);
+            let update = Update::new(key, WhenFull::Refuse).belonging_to(&source.name, Some(task_id));
+            let applied = self.records.update(
+                update.with_blobs(self.records.storage.pack(blobs).await),
+                move |record, cx| {
+                    record.apply_together(
+                        &callbacks,
+                        |source, callback| keys::forwarded(key, source, callback).bytes().to_vec(),
+                        cx,
+                    );
+                    Ok(())
+                },
+            );
+            applied.await?;
+        }
+        Ok(())
+    }
+
     /// An unreadable item is given back, and is not stored yet.
     async fn take_item(
         &self,
@@ -85,4 +120,32 @@ impl Ingest {
             unreadable.map(|unreadable| (unreadable, blobs)),
         ))
     }
+}
+
+/// Takes in events side by side, except that those of one task go one after the other. The results are in the
+/// events' order. A bad record is a result of its own, and any other error ends the work.
+pub(super) async fn in_order_by_task<T, F: Future<Output = Result<T>>>(
+    events: Vec<WithBlobs<Event>>,
+    take: impl Fn(WithBlobs<Event>) -> F,
+) -> Result<Vec<Result<T>>> {
+    let mut by_task = BTreeMap::<_, Vec<_>>::new();
+    for (position, event) in events.into_iter().enumerate() {
+        by_task.entry(event.value.task_id().cloned().ok_or(position)).or_default().push((position, event));
+    }
+    let take = &take;
+    let in_turn = |events: Vec<(usize, WithBlobs<Event>)>| async move {
+        let mut results = Vec::with_capacity(events.len());
+        for (position, event) in events {
+            match take(event).await {
+                Err(error) if !matches!(error, Error::BadRecord(_)) => return Err(error),
+                result => results.push((position, result)),
+            }
+        }
+        Ok(results)
+    };
+    let by_task = join_all(by_task.into_values().map(in_turn).collect::<Vec<_>>()).await;
+    let mut results: Vec<_> =
+        by_task.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    results.sort_by_key(|(position, _)| *position);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
 }

@@ -75,6 +75,9 @@ impl Ingest {
         };
         let incoming = Incoming { source, callback: &callback, blobs: blobs.clone(), rerun_of: None };
         let result = self.bind_and_apply(&incoming).await?;
+        if let Some(related) = callback.task_to_query(result.outcome, &source.policy) {
+            Box::pin(self.query_related(&source.name, related)).await;
+        }
         if result.outcome == Outcome::Ignored {
             Box::pin(self.keep_ignored(&incoming, result.reason.clone())).await;
         }
@@ -148,6 +151,16 @@ impl Ingest {
             span.end(loaded.record.trace(), Ok(result.outcome.name()), &attributes);
         }
         Ok(result.map_conflict(|id| ids::conflict(key, id)))
+    }
+
+    /// This is best effort, because the related task's routine queries go on in any case.
+    async fn query_related(&self, source: &SourceName, task_id: &TaskId) {
+        let queried =
+            self.records.update(Update::new(keys::task(source, task_id), WhenFull::Allow), |record, cx| {
+                record.query_if_open(cx);
+                Ok(())
+            });
+        _ = queried.await;
     }
 
     /// This is best effort: the provider gets its 200 whether or not the callback could be kept.

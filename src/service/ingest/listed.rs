@@ -1,15 +1,15 @@
 //! Takes in the events that a catch-up has read from the provider's own list.
 
+use super::batch::in_order_by_task;
+use crate::domain::WithBlobs;
 use std::sync::Arc;
-
-use futures_util::future::try_join_all;
 
 use super::intake::{Incoming, Ingest};
 use crate::domain::catch_up::Tally;
 use crate::domain::{Named, Outcome, Time};
 use crate::json::Json;
 use crate::provider::{Event, Source};
-use crate::txn::{Error, Mode, Result, unless_unusable};
+use crate::txn::{Mode, Result};
 
 /// This many events wait for the store at once, which leaves room in each commit for callbacks.
 const AT_ONCE: usize = 32;
@@ -26,35 +26,28 @@ impl Ingest {
     ) -> Result<Tally> {
         let mut tally = Tally::default();
         for some in events.chunks(AT_ONCE) {
-            let ingested: Vec<_> =
-                some.iter().map(|(_, event)| self.take_one_listed(source, event.clone(), mode)).collect();
-            for outcome in try_join_all(ingested).await? {
-                tally.count(outcome, 1);
+            let (reader, texts) = (source.clone(), some.to_vec());
+            let size = texts.iter().map(|(_, event)| event.text().len()).sum();
+            let read =
+                move || texts.iter().filter_map(|(_, event)| reader.read_listed(event)).collect::<Vec<_>>();
+            let read = self.records.env.compute(size, read).await;
+            (read.len()..some.len()).for_each(|_| tally.count(Outcome::Ignored.name(), 1));
+            for outcome in in_order_by_task(read, |event| self.take_one_listed(source, event, mode)).await? {
+                tally.count(outcome.map_or(UNUSABLE, Outcome::name), 1);
             }
             some.iter().for_each(|(at, _)| tally.include(*at));
         }
         Ok(tally)
     }
 
-    async fn take_one_listed(&self, source: &Arc<Source>, event: Json, mode: Mode) -> Result<&'static str> {
-        let reader = source.clone();
-        let Some(event) =
-            self.records.env.compute(event.text().len(), move || reader.read_listed(&event)).await
-        else {
-            return Ok(Outcome::Ignored.name());
-        };
-        let result = match (&event.value, mode) {
-            (_, Mode::Commit) => self.take(source, event).await,
+    async fn take_one_listed(&self, source: &Source, event: WithBlobs<Event>, mode: Mode) -> Result<Outcome> {
+        Ok(match (&event.value, mode) {
+            (_, Mode::Commit) => self.take(source, event).await?.outcome,
             (Event::Callback(callback), _) => {
                 let blobs = self.records.storage.pack(event.blobs).await;
-                self.apply(&Incoming { source, callback, blobs, rerun_of: None }, mode).await
+                self.apply(&Incoming { source, callback, blobs, rerun_of: None }, mode).await?.outcome
             }
-            _ => return Ok(Outcome::Unreadable.name()),
-        };
-        match result {
-            // The record may well be usable at the page's next try.
-            Err(Error::Changed) => Err(Error::Changed),
-            result => Ok(unless_unusable(result)?.map_or(UNUSABLE, |result| result.outcome.name())),
-        }
+            _ => Outcome::Unreadable,
+        })
     }
 }

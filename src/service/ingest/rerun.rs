@@ -39,6 +39,7 @@ impl Ingest {
         let event = match read.await? {
             Decoded::Batch(batch) if batch.items.len() != 1 => {
                 let error = if mode == Mode::Commit {
+                    self.apply_by_task(&source, &batch).await?;
                     self.take_batch(&source, batch).await?.shared_error
                 } else {
                     None

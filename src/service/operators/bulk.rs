@@ -9,6 +9,7 @@ use derive_new::new;
 use futures_util::future::join_all;
 
 use super::conflicts::ConflictQueue;
+use crate::domain::Seen;
 use crate::domain::bulk::{BulkItem, BulkResults, BulkRules, BulkRun};
 use crate::domain::catch_up::RunState;
 use crate::domain::{Named, Outcome, Refusal, ResolveCommand};
@@ -37,8 +38,8 @@ pub enum BulkJob {
     Rerun(CallbackFilter),
 }
 
-/// The ids of the items that a preview showed, each with its task's revision if that matters.
-pub type Plan = BTreeMap<String, Option<u32>>;
+/// The ids of the items that a preview showed, each with its task's etag if that matters.
+pub type Plan = BTreeMap<String, Seen>;
 
 #[derive(Default)]
 pub struct Preview {
@@ -49,7 +50,7 @@ pub struct Preview {
 }
 
 enum ItemResult {
-    Done(BulkItem, Option<u32>),
+    Done(BulkItem, Option<String>),
     LeftOut(BulkItem),
 }
 
@@ -71,8 +72,8 @@ impl BulkRuns {
             let page = self.bulk_page(job, &paging, Mode::DryRun, &mut rules, by).await?;
             for result in page.items {
                 match result {
-                    ItemResult::Done(item, revision) => {
-                        preview.plan.insert(item.id.clone(), revision);
+                    ItemResult::Done(item, etag) => {
+                        preview.plan.insert(item.id.clone(), Seen { etag, revision: None });
                         preview.results.done.count(&item.outcome, 1);
                         preview.sample.extend((preview.sample.len() < SAMPLE).then_some(item));
                     }
@@ -175,7 +176,10 @@ impl BulkRuns {
             BulkJob::Resolve(filter, command) => {
                 let page = self.conflicts.resolve_many(filter, paging, mode, *command, rules).await?;
                 let done = page.items.iter().map(|conflict| {
-                    ItemResult::Done(item(&conflict.id, about(conflict), "resolved"), conflict.revision)
+                    ItemResult::Done(
+                        item(&conflict.id, about(conflict), "resolved"),
+                        Some(conflict.etag.clone()),
+                    )
                 });
                 let left = page.skipped.iter().map(|skipped| {
                     ItemResult::LeftOut(item(&skipped.id, skipped.about.as_deref(), &skipped.detail))

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use derive_new::new;
 
+use crate::domain::Task;
 use crate::domain::bulk::BulkRules;
 use crate::domain::record::Rerun;
 use crate::domain::snapshot::ConflictSnapshot;
@@ -86,6 +87,8 @@ impl ConflictQueue {
             }
             decision => decision,
         }?;
+        // What follows has effects of its own, so a stale decision is refused before them too.
+        loaded.record.check_decision(id, &decision)?;
         let mut rerun = None;
         match (&decision.choice, loaded.record.unreadable_callback()) {
             _ if !conflict.actions().contains(&action) => {}
@@ -113,7 +116,12 @@ impl ConflictQueue {
         if action == Action::Bind && self.claims.finish(&resolved).await?.is_some() {
             return Err(Refusal::Taken("this task has just become another client's or request's").into());
         }
-        let view = self.get(conflict_id).await?;
+        // The answer shows the record as this decision left it, so that its `etag` covers nobody else's change.
+        let view = if action == Action::Bind {
+            self.get(conflict_id).await?
+        } else {
+            self.conflict_view(&resolved, self.snapshot(&resolved, id)?).await?
+        };
         tracing::info!(source = view.source, task_id = view.task_id, request_id = view.request_id, conflict_id, %action, by, "conflict resolved");
         Ok(ConflictView { notice: set_result.and_then(notice_of), ..view })
     }
@@ -131,11 +139,13 @@ impl ConflictQueue {
         loaded: &Arc<LoadedRecord>,
         snapshot: ConflictSnapshot,
     ) -> Result<ConflictView> {
-        let payloads = snapshot.payloads();
+        let (payloads, config) = (snapshot.payloads(), self.records.config());
         self.records
             .storage
             .render(loaded, payloads, move |loaded, contents| {
-                ConflictView::new(loaded.key, &loaded.record, snapshot, contents)
+                let rules =
+                    config.policy(loaded.record.source()).rules(loaded.record.task().and_then(Task::kind));
+                ConflictView::new(loaded.key, &loaded.record, snapshot, rules, contents)
             })
             .await
     }

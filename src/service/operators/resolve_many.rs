@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 
 use super::conflicts::ConflictQueue;
+use crate::domain::Seen;
 use crate::domain::bulk::BulkRules;
 use crate::domain::{Action, Record, Refusal, ResolveCommand};
 use crate::service::filters::{ConflictFilter, Paging};
@@ -31,7 +32,7 @@ impl ConflictQueue {
         let mut done = BulkView { dry_run, matched: items.len(), next, ..BulkView::default() };
         let mut chosen = Vec::new();
         for (position, conflict) in items.iter().enumerate() {
-            match rules.check(action, &command.by, &conflict.candidate()) {
+            match rules.check(action, &conflict.candidate()) {
                 Ok(()) => chosen.push(position),
                 Err(why) => done.skipped.push(conflict.skipped(why)),
             }
@@ -39,20 +40,25 @@ impl ConflictQueue {
         let mut results = if action == Action::Replay && !dry_run {
             self.replay_in_order(&items, chosen, &command, rules).await
         } else {
-            let checks_revision = rules.revisions.is_some() || matches!(action, Action::Accept | Action::Set);
+            let is_guarded = rules.guards(action);
             let mut by_record = BTreeMap::<_, Vec<_>>::new();
             for position in chosen {
                 by_record.entry(ids::parse_conflict(&items[position].id)?.0).or_default().push(position);
             }
             let records = by_record
                 .into_values()
-                .map(|positions| self.resolve_in_turn(&items, positions, &command, checks_revision, mode));
+                .map(|positions| self.resolve_in_turn(&items, positions, &command, is_guarded, mode));
             join_all(records.collect::<Vec<_>>()).await.into_iter().flatten().collect()
         };
         results.sort_by_key(|(position, _)| *position);
         for (position, result) in results {
             match result {
-                Ok(conflict) => done.items.push(conflict),
+                Ok(conflict) => {
+                    if !dry_run {
+                        rules.note_own_change(&conflict.candidate());
+                    }
+                    done.items.push(conflict);
+                }
                 Err(error @ Error::Store(_)) => return Err(error),
                 Err(error) => done.skipped.push(items[position].skipped(error.to_string())),
             }
@@ -61,21 +67,25 @@ impl ConflictQueue {
         Ok(done)
     }
 
-    /// Resolves the conflicts of one record. Each is decided on the revision that the one before has left.
+    /// Resolves the conflicts of one record. Each is decided on what the one before has left.
     async fn resolve_in_turn(
         &self,
         conflicts: &[ConflictView],
         positions: Vec<usize>,
         command: &ResolveCommand,
-        checks_revision: bool,
+        is_guarded: bool,
         mode: Mode,
     ) -> Vec<(usize, Result<ConflictView>)> {
         let mut results = Vec::new();
         let mut left_at = None;
         for position in positions {
             let conflict = &conflicts[position];
-            let revision = left_at.or(conflict.revision).filter(|_| checks_revision);
-            let command = ResolveCommand { revision, ..command.clone() };
+            let seen = if is_guarded {
+                left_at.clone().unwrap_or(conflict.candidate().seen)
+            } else {
+                Seen::default()
+            };
+            let command = ResolveCommand { seen, ..command.clone() };
             let result = if mode == Mode::DryRun {
                 let blank = Record::new(conflict.source.as_str().into(), None);
                 validate_command(&self.records, command, &blank)
@@ -85,7 +95,7 @@ impl ConflictQueue {
             } else {
                 self.resolve(&conflict.id, command).await
             };
-            left_at = result.as_ref().map_or(left_at, |resolved| resolved.revision);
+            left_at = result.as_ref().map_or(left_at, |resolved| Some(resolved.candidate().seen));
             results.push((position, result));
         }
         results

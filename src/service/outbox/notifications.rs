@@ -1,5 +1,8 @@
 //! What operators see of notifications, and how they retry or discard them.
 
+use crate::domain::Fingerprint;
+use crate::domain::Time;
+use crate::service::filters::Window;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -23,8 +26,28 @@ use crate::txn::{Error, LoadedRecord, Result, Update, WhenFull, unless_unusable}
 use crate::view::{NotificationView, Page, ids};
 
 impl NotificationFilter {
+    /// Whether it is narrow enough for a replay.
+    pub fn bounds_a_replay(&self) -> bool {
+        self.client.is_some()
+            && (self.since.is_some()
+                || self.delivered_since.is_some()
+                || self.task_id.is_some()
+                || self.id.is_some())
+    }
+
+    fn asks_about_delivery(&self) -> bool {
+        self.delivered_since.is_some() || self.delivered_until.is_some()
+    }
+
     /// Whether something of this record, topic and state passes. The client is left to the caller.
-    pub fn passes(&self, record: &Record, topic: Topic, state: NotificationState) -> bool {
+    pub fn passes(
+        &self,
+        record: &Record,
+        topic: Topic,
+        state: NotificationState,
+        first_delivered_at: Option<Time>,
+    ) -> bool {
+        let delivered = self.delivered_since.unwrap_or_default()..=self.delivered_until.unwrap_or(Time::MAX);
         let wanted = match self.state {
             Some(StateFilter::Pending) => NotificationState::Pending,
             Some(StateFilter::Dead) => NotificationState::Dead,
@@ -33,9 +56,10 @@ impl NotificationFilter {
             Some(StateFilter::All) | None => state,
         };
         state == wanted
+            && (!self.asks_about_delivery() || first_delivered_at.is_some_and(|at| delivered.contains(&at)))
             && self.topic.is_none_or(|wanted| wanted == topic)
             && passes(&self.source, Some(record.source()))
-            && passes(&self.task_id, record.related_task_id().map(|id| &**id))
+            && passes(&self.task_id, record.owning_task_id().map(|id| &**id))
     }
 
     fn select<'a>(
@@ -47,7 +71,12 @@ impl NotificationFilter {
             message.at == entry.at
                 && entry.item.is_none_or(|item| item == notification.id.0)
                 && passes(&self.client, Some(notification.recipient.name()))
-                && self.passes(record, message.topic, notification.public_state())
+                && self.passes(
+                    record,
+                    message.topic,
+                    notification.public_state(),
+                    notification.first_delivered_at(),
+                )
         })
     }
 }
@@ -66,7 +95,15 @@ impl Notifications {
         mut filter: NotificationFilter,
         paging: Paging,
     ) -> Result<Page<NotificationView>> {
-        let index = match filter.state.get_or_insert(StateFilter::Pending) {
+        let is_any_state = filter.id.is_some() || filter.asks_about_delivery();
+        let Some((window, _)) = self.narrow(&filter).await? else {
+            return Ok(Page { items: Vec::new(), next: None });
+        };
+        let index = match filter.state.get_or_insert(if is_any_state {
+            StateFilter::All
+        } else {
+            StateFilter::Pending
+        }) {
             StateFilter::Pending => indexes::PENDING,
             StateFilter::Dead => indexes::DEAD,
             _ => indexes::JOURNAL,
@@ -79,10 +116,36 @@ impl Notifications {
                 item: is_journal.then_some(notification.id.0),
                 bytes: 0,
             };
-            filter.select(entry, record).map(view).collect()
+            filter
+                .select(entry, record)
+                .map(view)
+                .filter(|found| passes(&filter.id, Some(&found.value.id)))
+                .collect()
         };
-        let Page { items, next } = self.lists.page(listing, filter.window(), &paging, select).await?;
+        let Page { items, next } = self.lists.page(listing, window, &paging, select).await?;
         Ok(Page { items: items.into_iter().map(|row| row.value).collect(), next })
+    }
+
+    /// The times of creation that a filter can match, and the message that its `id` names.
+    /// This gives `None` if there is no notification of that id.
+    pub(super) async fn narrow(
+        &self,
+        filter: &NotificationFilter,
+    ) -> Result<Option<(Window, Option<(Key, Fingerprint)>)>> {
+        let window = filter.window();
+        let Some(id) = &filter.id else { return Ok(Some((window, None))) };
+        let Ok((own_key, id)) = ids::parse_notification(id) else { return Ok(None) };
+        let loaded = match self.find_notification(own_key, id).await {
+            Err(Error::Refused(Refusal::NotFound(_))) => return Ok(None),
+            loaded => loaded?,
+        };
+        let found = loaded.record.journal().notification(id);
+        let wanted = found.filter(|(message, one)| {
+            window.includes(message.at) && passes(&filter.client, Some(one.recipient.name()))
+        });
+        Ok(wanted.map(|(message, _)| {
+            (Window { since: message.at, until: message.at, ..window }, Some((loaded.key, message.key)))
+        }))
     }
 
     /// One notification, with its body.

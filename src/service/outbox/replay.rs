@@ -7,7 +7,7 @@ use crate::domain::bulk::BulkRules;
 use crate::domain::record::{ReplayCommand, ReplayTarget};
 use crate::domain::{Recipient, Refusal};
 use crate::schema::{Entry, indexes};
-use crate::service::filters::Filter;
+
 use crate::service::filters::{NotificationFilter, Paging, StateFilter};
 use crate::service::lists::{Match, Row};
 use crate::txn::{LoadedRecord, Mode, Result, Update, WhenFull, unless_unusable};
@@ -28,11 +28,9 @@ impl Notifications {
         by: &str,
     ) -> Result<Page<ReplayedView>> {
         let config = self.records.config();
-        let Some(client) =
-            filter.client.as_deref().filter(|_| filter.since.is_some() || filter.task_id.is_some())
-        else {
+        let Some(client) = filter.client.as_deref().filter(|_| filter.bounds_a_replay()) else {
             return Err(Refusal::invalid(
-                "the `filter` of a replay has to name `client`, and `since` or `taskId`",
+                "the `filter` of a replay has to name `client`, and one of `since`, `deliveredSince`, `taskId` and `id`",
             )
             .into());
         };
@@ -49,12 +47,16 @@ impl Notifications {
             )
             .into());
         }
+        let Some((window, message)) = self.narrow(&filter).await? else {
+            return Ok(Page { items: Vec::new(), next: None });
+        };
         let command = ReplayCommand { recipient, replay_id, by: by.into() };
         let select = |entry: Entry, LoadedRecord { key, record, .. }: &LoadedRecord| {
             let candidates = record.replay_candidates(&command, config.policy(record.source())).into_iter();
             let wanted = candidates.filter(|candidate| {
                 candidate.at == entry.at
-                    && filter.passes(record, candidate.topic, candidate.state)
+                    && filter.passes(record, candidate.topic, candidate.state, candidate.first_delivered_at)
+                    && message.is_none_or(|named| named == (*key, candidate.message_key))
                     && rules.includes(&ids::notification(*key, candidate.id))
             });
             wanted
@@ -66,7 +68,7 @@ impl Notifications {
                 .collect()
         };
         let listing = self.lists.listing(indexes::JOURNAL, &filter.source, &filter.task_id).await?;
-        let Page { items: rows, next } = self.lists.page(listing, filter.window(), &paging, select).await?;
+        let Page { items: rows, next } = self.lists.page(listing, window, &paging, select).await?;
 
         let mut items = Vec::new();
         for rows in rows.chunks(AT_ONCE) {

@@ -1,6 +1,7 @@
 //! Checks what clients and operators send about a task, before any record is changed.
 
 use crate::config::Client;
+use crate::domain::Expectation;
 use crate::domain::registration::Registration;
 use crate::domain::task::SetResult;
 use crate::domain::{
@@ -24,6 +25,7 @@ pub struct TaskOptions {
     pub kind: Option<String>,
     pub metadata: Option<Json>,
     pub deadline: Option<Deadline>,
+    pub expect: Option<Json>,
     pub trace: Option<Box<TraceContext>>,
 }
 
@@ -36,9 +38,13 @@ impl TaskOptions {
         source: &SourceName,
         task_id: Option<&TaskId>,
     ) -> Result<WithBlobs<Registration>, Refusal> {
-        let Self { owner, request_id, reference, kind, metadata, deadline, trace } = self;
+        let Self { owner, request_id, reference, kind, metadata, deadline, expect, trace } = self;
         let grant = client.authorize(source)?;
         let source = records.source(source)?;
+        let expect = records
+            .env
+            .compute(json_size([&expect]), move || expect.as_ref().map_or(Ok(None), Expectation::new))
+            .await?;
         let blob = blob_of(&records.env, metadata).await;
         let metadata = blob.as_ref().map(Blob::whole);
         let asked = Registration {
@@ -48,6 +54,7 @@ impl TaskOptions {
             kind,
             metadata,
             deadline,
+            expect,
             trace,
             ..Registration::default()
         };

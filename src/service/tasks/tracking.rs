@@ -7,6 +7,7 @@ use derive_new::new;
 
 use super::options::{TaskOptions, json_size, notice_of, validate_command};
 use crate::config::Client;
+use crate::domain::Time;
 use crate::domain::task::{Created, Task};
 use crate::domain::{Named, Record, Refusal, ResolveCommand, SourceName, TaskId, WithBlobs};
 use crate::json::Json;
@@ -17,6 +18,14 @@ use crate::service::records::Records;
 use crate::service::waiters::Waiters;
 use crate::txn::{Error, LoadedRecord, Result, Update, WhenFull};
 use crate::view::{Ack, TaskView, ids};
+
+/// What a client found with a query of its own.
+pub struct Report {
+    pub status: String,
+    pub result: Option<Json>,
+    pub error: Option<Json>,
+    pub occurred_at: Option<Time>,
+}
 
 #[derive(new)]
 pub struct Tasks {
@@ -82,9 +91,7 @@ impl Tasks {
         client: &Client,
         source: &SourceName,
         task_id: &TaskId,
-        status: String,
-        result: Option<Json>,
-        error: Option<Json>,
+        Report { status, result, error, occurred_at }: Report,
     ) -> Result<Ack> {
         let client = client.authorize(source)?.client;
         let key = keys::task(source, task_id);
@@ -107,10 +114,11 @@ impl Tasks {
                 source.read_report(kind.as_deref(), status, result.as_ref(), error.as_ref())
             })
             .await;
-        let WithBlobs { value: observation, blobs } = read.ok_or_else(|| {
+        let WithBlobs { value: mut observation, blobs } = read.ok_or_else(|| {
             Refusal::invalid("`status` is neither a state's name nor one of the source's words")
         })?;
 
+        observation.timing.occurred_at = occurred_at;
         let update = Update::new(key, WhenFull::Refuse).with_blobs(self.records.storage.pack(blobs).await);
         let (applied, loaded) =
             self.records.update(update, move |record, cx| record.report(&client, &observation, cx)).await?;

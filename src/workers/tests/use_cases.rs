@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::domain::{Action, ResolveCommand, State};
+use crate::service::tasks::tracking::Report;
 
 #[tokio::test(start_paused = true)]
 async fn a_task_id_that_is_used_again_after_remember_is_still_told() {
@@ -31,9 +32,7 @@ async fn a_sources_own_word_means_the_same_by_callback_and_by_report() {
         &config.clients["shop"],
         &source,
         &task_id,
-        "canceled".into(),
-        None,
-        None,
+        Report { status: "canceled".into(), result: None, error: None, occurred_at: None },
     );
     let ack = report.await.unwrap();
     assert_eq!((ack.outcome, ack.state), (Outcome::AlreadySettled, Some(State::Failed)));

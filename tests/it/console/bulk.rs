@@ -24,7 +24,7 @@ async fn a_stale_preview_overrules_nobody_and_a_task_is_corrected_once() {
         assert_eq!(newer["revision"], 2);
         browser.follow(".primary", "1 of").await;
         browser.shows("left out.").await;
-        browser.shows("has moved on").await;
+        browser.shows("has set or confirmed").await;
         browser.photograph("run").await;
         browser.0.back().await.unwrap();
         browser.shows("Nothing has been changed yet").await;

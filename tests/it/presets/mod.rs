@@ -2,6 +2,7 @@
 
 mod details;
 mod keys;
+mod money;
 mod more_stories;
 mod schemes;
 pub mod signers;

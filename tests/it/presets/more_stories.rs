@@ -103,13 +103,16 @@ fn payments() -> Vec<Story> {
 }
 
 fn banks() -> Vec<Story> {
+    // A story lists its events in the order in which they happened.
+    let minute = std::cell::Cell::new(0);
+    let next_time = || format!("2026-01-01T00:{:02}:00Z", minute.replace(minute.get() + 1));
     let wise = |state| {
-        let data = json!({ "resource": { "id": 700, "profile_id": "ACCOUNT" }, "current_state": state, "occurred_at": "2026-01-01T00:00:00Z" });
+        let data = json!({ "resource": { "id": 700, "profile_id": "ACCOUNT" }, "current_state": state, "occurred_at": next_time() });
         json!({ "event_type": "transfers#state-change", "data": data })
     };
     let debit = |(action, retried)| {
         let details = json!({ "will_attempt_retry": retried });
-        json!({ "events": [{ "id": format!("EV{action}"), "resource_type": "payments", "action": action, "details": details, "links": { "payment": "PM700" } }] })
+        json!({ "events": [{ "id": format!("EV{action}"), "created_at": next_time(), "resource_type": "payments", "action": action, "details": details, "links": { "payment": "PM700" } }] })
     };
     vec![
         story(

@@ -1,6 +1,8 @@
 //! The rules, row by row, and what surrounds them.
 
+mod expect;
 mod operators;
+mod order;
 mod properties;
 mod registration;
 mod time;
@@ -8,16 +10,37 @@ mod time;
 use super::*;
 use crate::domain::conflict::{MAX_EVIDENCE, MAX_OPEN};
 use crate::domain::journal::{MAX_ENTRIES, MAX_ROUTINE};
+use crate::domain::policy::Polling;
 use crate::domain::policy::{ClientGrant, Kind, Moves, Rules, UnknownTask};
 use crate::domain::record::IngestResult;
 use crate::domain::registration::Registration;
 use crate::domain::testing::*;
+use crate::domain::{Choice, Timing};
 use crate::domain::{ConflictId, Deadline, Named, Observation, Outcome, Policy, Refusal, State, Time, Via};
 use crate::json::Pointer;
+use std::time::Duration;
+
+const CYCLE: [(State, State); 3] = [
+    (State::Succeeded, State::Failed),
+    (State::Failed, State::Canceled),
+    (State::Canceled, State::Succeeded),
+];
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn at_minute(minute: u32) -> Time {
+    Time::default() + MINUTE * minute
+}
+
+fn queried(mut policy: Policy) -> Policy {
+    let (interval, timeout) = (MINUTE * 60, Duration::from_secs(1));
+    policy.rules.polling =
+        Some(Polling { interval, max_interval: interval, timeout, fetch_result: false, fetch_error: false });
+    policy
+}
 
 fn allowing(moves: &[(State, State)]) -> Policy {
     let mut policy = Policy::default();
-    policy.rules.allow = Moves::new(moves.into()).unwrap();
+    policy.rules.allow = Moves::new(moves.into());
     policy
 }
 
@@ -29,6 +52,32 @@ impl Bench {
     fn query(&mut self, text: &str) -> &'static str {
         let answer = observation(Via::Query, text, &self.policy);
         self.mutate(|record, cx| record.report(&"shop".into(), &answer, cx)).unwrap().outcome.name()
+    }
+
+    /// Sends a callback whose event the provider has dated to a minute.
+    fn send_dated(&mut self, minute: u32, text: &str) -> &'static str {
+        let timing = Timing { occurred_at: Some(at_minute(minute)), ..Timing::default() };
+        let event = Observation {
+            event_id: Some(minute.to_string().into()),
+            timing,
+            ..observation(Via::Callback, text, &self.policy)
+        };
+        self.ingest(&callback(None, event)).outcome.name()
+    }
+
+    /// Lets the time pass until the next query is due, and answers it.
+    fn answer_next_query(&mut self, text: &str) -> &'static str {
+        self.now = self.now.max(self.next_query().unwrap());
+        let (lease, answer) = (
+            self.with(|record, cx| record.begin_query(cx)).unwrap(),
+            observation(Via::Query, text, &self.policy),
+        );
+        self.with(|record, cx| record.end_query(lease, Some(answer), cx)).unwrap().outcome.name()
+    }
+
+    fn decide_open(&mut self, position: usize, choice: Choice) {
+        let id = self.task().conflicts.open().nth(position).unwrap().id;
+        self.mutate(|record, cx| record.resolve(id, &decision(choice), cx)).unwrap();
     }
 
     fn result(&self) -> String {
@@ -132,7 +181,6 @@ fn rows_8_to_10_allow_is_transitive_and_one_way() {
     let mut task = registered(allowing(&[(State::Succeeded, State::Failed)]));
     assert_eq!([task.send("1", "succeeded"), task.send("2", "canceled")], ["applied", "conflict"]);
     assert_eq!((task.task().state(), task.open()), (State::Succeeded, vec!["state_mismatch"]));
-    assert!(Moves::new(vec![(State::Succeeded, State::Failed), (State::Failed, State::Succeeded)]).is_err());
 }
 
 #[test]

@@ -19,11 +19,11 @@ fn what_an_operator_ruled_against_opens_nothing() {
     assert_eq!(task.conflict_of("3", "failed"), Some(kept));
 
     task.send("4", "succeeded 2");
-    let overruled = task.resolve(set(State::Succeeded, None));
+    let overruled = task.resolve(set(State::Succeeded, Some("3")));
     for (id, text) in [("5", "succeeded 1"), ("6", "succeeded 2")] {
         assert_eq!(task.conflict_of(id, text), Some(overruled));
     }
-    assert_eq!((&*task.result(), task.open().len(), task.told.len()), ("null", 0, 2));
+    assert_eq!((&*task.result(), task.open().len(), task.told.len()), ("3", 0, 2));
 }
 
 #[test]
@@ -40,7 +40,10 @@ fn a_set_is_safe_to_repeat_and_respects_the_revision() {
     let mut task = registered(Policy::default());
     task.send("1", "succeeded");
     let mut set_at = |revision, result| {
-        let decision = Decision { revision: Some(revision), ..decision(set(State::Failed, Some(result))) };
+        let decision = Decision {
+            seen: crate::domain::Seen { revision: Some(revision), etag: None },
+            ..decision(set(State::Failed, Some(result)))
+        };
         task.mutate(|task, cx| task.set_outcome(&decision, cx))
     };
     let changed = |revision| Err(Refusal::TaskChanged(revision));

@@ -107,7 +107,10 @@ fn shrinking_keeps_who_and_when_and_lets_go_of_every_value() {
     task.wake();
 
     let shrunk = task.task();
-    assert_eq!(shrunk.registration, Registration { kind: Some("export".into()), ..shop() });
+    assert_eq!(
+        shrunk.registration,
+        Registration { kind: Some("export".into()), request_id: Some("R-1".into()), ..shop() }
+    );
     assert_eq!((shrunk.created_at.millis(), shrunk.settled_at().map(Time::millis)), (1000, Some(2000)));
     assert_eq!(
         (shrunk.status, shrunk.snapshot().unwrap().payloads()),

@@ -6,8 +6,13 @@ const DAY: u64 = 86_400;
 
 fn polled(fetch_result: bool) -> Policy {
     let mut policy = Policy::default();
-    policy.rules.polling =
-        Some(Polling { interval: 10 * SECOND, max_interval: 40 * SECOND, timeout: SECOND, fetch_result });
+    policy.rules.polling = Some(Polling {
+        interval: 10 * SECOND,
+        max_interval: 40 * SECOND,
+        timeout: SECOND,
+        fetch_result,
+        fetch_error: true,
+    });
     policy
 }
 
@@ -247,7 +252,7 @@ fn only_an_answer_asked_for_after_a_contradiction_decides_it() {
 #[test]
 fn an_answer_decides_nothing_once_the_task_has_moved_on() {
     let mut policy = Policy { on_conflict: OnConflict::AskProvider, ..polled(false) };
-    policy.rules.allow = Moves::new(vec![(State::Succeeded, State::Failed)]).unwrap();
+    policy.rules.allow = Moves::new(vec![(State::Succeeded, State::Failed)]);
     let mut task = registered(policy);
     for (id, text) in [("1", "succeeded"), ("2", "canceled"), ("3", "failed")] {
         task.send(id, text);
