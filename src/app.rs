@@ -86,6 +86,9 @@ impl Settlehook {
         if stop.is_cancelled() {
             return Err(Error("the workers have already run and stopped; open the store again".into()));
         }
+        if !self.0.readiness.claim_workers() {
+            return Err(Error("the workers are running already; call `run_workers` once".into()));
+        }
         let mut running = std::pin::pin!(workers::run(self.0.services.clone()));
         let _stop_if_dropped = stop.clone().drop_guard();
         tokio::select! {

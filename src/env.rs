@@ -2,7 +2,9 @@
 //!
 //! The use cases and the workers reach these only through [`Env`], so a test can replace all of them.
 
+use crate::clock_guard::ClockGuard;
 use std::sync::Arc;
+use tokio::time::Instant;
 
 use parking_lot::Mutex;
 use rand::RngExt;
@@ -16,35 +18,54 @@ use crate::store::{Store, Version};
 use crate::telemetry::{Span, SpanExporter, SpanName};
 
 /// Work on more bytes than this is kept off the threads that serve requests.
-const LARGE_WORK_BYTES: usize = 64 << 10;
+pub const LARGE_WORK_BYTES: usize = 64 << 10;
 
 pub struct Env {
     pub store: Box<dyn Store>,
     pub transport: Box<dyn Transport>,
     pub spans: Option<Arc<dyn SpanExporter>>,
+    clock: ClockGuard,
     /// This is a cryptographic generator, because receipts are signed with keys drawn from it.
     random: Mutex<StdRng>,
     /// Large work runs on all cores but one, which leaves that one for everything else.
     /// Without this it runs in place, so that no other thread has a say in the order of events.
-    large_work: Option<Semaphore>,
+    large_work: Option<LargeWorkTurns>,
+}
+
+/// One permit for each thread that may do large work.
+pub struct LargeWorkTurns(pub Semaphore);
+
+impl Default for LargeWorkTurns {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self(Semaphore::new((cores - 1).max(1)))
+    }
 }
 
 impl Env {
     /// The real world around `store`.
     pub fn real(store: Box<dyn Store>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let large_work = Some(Semaphore::new((cores - 1).max(1)));
+        let large_work = Some(LargeWorkTurns::default());
         Self { large_work, ..Self::new(store, Box::new(HttpClient::default()), rand::make_rng()) }
     }
 
     /// A world that uses no thread of its own.
     pub fn new(store: Box<dyn Store>, transport: Box<dyn Transport>, random: StdRng) -> Self {
-        Self { store, transport, spans: None, random: random.into(), large_work: None }
+        Self {
+            store,
+            transport,
+            spans: None,
+            clock: ClockGuard::default(),
+            random: random.into(),
+            large_work: None,
+        }
     }
 
     /// The store's clock, which all instances share. Everything stored or scheduled goes by it.
     pub fn now(&self) -> Time {
-        self.store.now()
+        self.store
+            .clock()
+            .map_or_else(|| self.local_time(), |reading| self.clock.check(reading, Instant::now()))
     }
 
     /// This machine's clock. Signatures go by it, because the peers that check them know nothing of the store.
@@ -78,7 +99,7 @@ impl Env {
         let Some(turns) = self.large_work.as_ref().filter(|_| bytes > LARGE_WORK_BYTES) else {
             return work();
         };
-        let _turn = turns.acquire().await;
+        let _turn = turns.0.acquire().await;
         match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
             Ok(done) => done,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),

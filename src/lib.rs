@@ -47,6 +47,7 @@ mod app;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod clock_guard;
 mod config;
 mod domain;
 mod env;

@@ -44,7 +44,8 @@ pub fn from_env() -> Result<Option<Arc<dyn SpanExporter>>, String> {
             .or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
     };
     let is_off = variable("SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
-        || variable("TRACES_EXPORTER").as_deref() == Some("none");
+        || variable("TRACES_EXPORTER")
+            .is_some_and(|names| !names.split(',').any(|name| name.trim().eq_ignore_ascii_case("otlp")));
     let Some(endpoint) = setting("ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
     if !url::Url::parse(&endpoint).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
         return Err("OTEL_EXPORTER_OTLP_ENDPOINT must be a URL, such as http://localhost:4318".into());

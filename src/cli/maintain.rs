@@ -1,5 +1,6 @@
 //! `check`, `export`, `import`, `repair` and `compact`: the commands that open the store themselves.
 
+use crate::store::Salvage;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek};
 use std::os::unix::fs::OpenOptionsExt;
@@ -113,8 +114,12 @@ async fn report_unserved(store: &dyn Store, config: &Config) -> CliResult {
 }
 
 pub async fn repair(config: &ConfigOrigin, RepairArgs { file }: RepairArgs) -> CliResult {
-    let env = Env::real(open_existing(&config.store()?)?);
-    let file = file.unwrap_or_else(|| format!("damaged-{}.txt", env.now().millis()).into());
+    let (settings, now) = (config.store()?, store::system_time());
+    let salvage = salvage_if_damaged(&settings)?;
+    let env = Env::real(open_existing(
+        &salvage.as_ref().map_or(settings, |salvage| Settings::Embedded(salvage.path.clone())),
+    )?);
+    let file = file.unwrap_or_else(|| format!("damaged-{}.txt", now.millis()).into());
     let create = || {
         let created = File::options().write(true).create_new(true).mode(0o600).open(&file);
         created.map_err(|error| {
@@ -122,12 +127,35 @@ pub async fn repair(config: &ConfigOrigin, RepairArgs { file }: RepairArgs) -> C
         })
     };
     let repaired = maintenance::repair(&env, create).await?;
+    drop(env);
     repaired.moved.iter().for_each(|key| say(format!("  {key}")));
     if !repaired.moved.is_empty() {
         say(format!("Moved {} records to {}.", repaired.moved.len(), file.display()));
     }
-    say(format!("Corrected {} index entries.", repaired.index_changes));
+    let Some(salvage) = salvage else {
+        say(format!("Corrected {} index entries.", repaired.index_changes));
+        return Ok(());
+    };
+    let lost = salvage.lost;
+    let kept = salvage
+        .replace_damaged(now)
+        .map_err(|error| Failure::Refused(format!("cannot replace the file: {error}")))?;
+    say(format!(
+        "Rebuilt the store's file, without {lost} records whose pages cannot be read. The damaged file is {}.",
+        kept.display()
+    ));
     Ok(())
+}
+
+/// A copy of what can be read, for an embedded store whose file has a bad page.
+fn salvage_if_damaged(settings: &Settings) -> CliResult<Option<Salvage>> {
+    match settings {
+        Settings::Embedded(folder) if store::exists(folder) => match store::verify_file(folder) {
+            Err(store::StoreError::Corrupt(_)) => Ok(Some(Salvage::run(folder)?)),
+            verified => Ok(verified.map(|()| None)?),
+        },
+        _ => Ok(None),
+    }
 }
 
 pub fn compact(config: &ConfigOrigin) -> CliResult {
@@ -145,7 +173,15 @@ pub fn compact(config: &ConfigOrigin) -> CliResult {
 }
 
 pub async fn export(config: &ConfigOrigin, ExportArgs { file }: ExportArgs) -> CliResult {
-    let store = open_existing(&config.store()?)?;
+    let settings = config.store()?;
+    // Checking every page takes a copy of the file, so that is done only for one that does not open.
+    let (store, salvage) = match open_existing(&settings) {
+        Ok(store) => (store, None),
+        Err(refusal) => match salvage_if_damaged(&settings) {
+            Ok(Some(salvage)) => (open_existing(&Settings::Embedded(salvage.path.clone()))?, Some(salvage)),
+            _ => return Err(refusal),
+        },
+    };
     let bar = progress("records exported");
     let exported = if file.as_os_str() == "-" {
         maintenance::export(&*store, BufWriter::new(io::stdout().lock()), || bar.inc(1)).await?
@@ -165,7 +201,7 @@ pub async fn export(config: &ConfigOrigin, ExportArgs { file }: ExportArgs) -> C
     drop(bar);
     note(format!("Exported {} records.", exported.count));
     exported.left_out.iter().for_each(|bad| note(format!("  {bad}")));
-    match exported.left_out.len() {
+    match exported.left_out.len() as u64 + salvage.map_or(0, |salvage| salvage.lost) {
         0 => Ok(()),
         count => Err(Failure::Refused(format!("{count} records were left out; the rest can be imported"))),
     }

@@ -43,6 +43,7 @@ pub fn catch_up(source: &Table) -> Result<Option<(EventList, CatchingUp)>> {
         every: table.optional("every", Value::duration)?,
         overlap: table.or("overlap", OVERLAP, Value::duration)?,
         timeout: list.endpoint.timeout,
+        page_gap: Duration::from_secs_f64(1.0 / super::calls::rate(source)?),
     };
     Ok(Some((list, settings)))
 }

@@ -1,6 +1,7 @@
 //! Reads clients, tokens, and the tables that say how notifications are received.
 
 use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,10 +23,11 @@ const DELIVERY_RETRY: Retry = Retry {
     budget: Duration::from_secs(3 * 86_400),
 };
 
+/// `known_sources` has to be sorted.
 pub fn client(name: &str, table: &Table, known_sources: &[&str], tokens: &mut Tokens) -> Result<Client> {
     let tokens = tokens.read(table)?;
     let known_source = |source: &str| {
-        if known_sources.contains(&source) {
+        if known_sources.binary_search(&source).is_ok() {
             Ok(source.to_owned())
         } else {
             Err(format!("names the unknown source {source:?}; {}", suggest(source, known_sources)))
@@ -126,7 +128,7 @@ fn pull(table: Table) -> Result<Option<Pull>> {
 
 /// The tokens read so far. Each has to name exactly one caller.
 #[derive(Default)]
-pub struct Tokens(Vec<TokenDigest>);
+pub struct Tokens(HashSet<TokenDigest>);
 
 impl Tokens {
     pub fn read(&mut self, table: &Table) -> Result<Vec<Token>> {
@@ -137,10 +139,10 @@ impl Tokens {
         let token = Token::new(value.secret()?);
         if !token.expose().bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(value.error("must be ASCII without spaces, to fit in a header"));
-        } else if self.0.contains(&token.digest) {
+        } else if !self.0.insert(token.digest) {
             return Err(value.error("is the same as another token; give each client and operator its own"));
         }
-        self.0.push(token.digest);
+
         Ok(token)
     }
 }

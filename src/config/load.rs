@@ -111,15 +111,31 @@ fn config(roots: &Roots) -> Result<Config> {
     }
 
     let source_tables = roots.named("sources", keys::SOURCE)?;
-    let source_names: Vec<_> = source_tables.iter().map(|(name, _)| *name).collect();
+    let mut source_names: Vec<_> = source_tables.iter().map(|(name, _)| *name).collect();
+    source_names.sort_unstable();
     let client_tables = roots.named("clients", keys::CLIENT)?;
     let mut clients = BTreeMap::new();
     for (name, table) in &client_tables {
         clients.insert(ClientName::from(*name), Arc::new(client(name, table, &source_names, &mut tokens)?));
     }
+    let mut subscribers = BTreeMap::<_, Vec<_>>::new();
+    for client in clients.values() {
+        client
+            .subscriptions
+            .keys()
+            .for_each(|source| subscribers.entry(source.as_str()).or_default().push(&**client));
+    }
     let mut sources = BTreeMap::new();
     for (name, table) in source_tables {
-        sources.insert(SourceName::from(name), Arc::new(source::source(name, &table, &clients)?));
+        sources.insert(
+            SourceName::from(name),
+            Arc::new(source::source(
+                name,
+                &table,
+                &clients,
+                subscribers.get(name).map_or(&[], Vec::as_slice),
+            )?),
+        );
     }
     for (_, table) in &client_tables {
         for (name, owner) in table.table("owners")?.entries() {
@@ -143,6 +159,10 @@ fn config(roots: &Roots) -> Result<Config> {
         proxy: outbound::proxy(root)?,
         store,
         operators,
+        clients_by_token: clients
+            .values()
+            .flat_map(|client| client.tokens.iter().map(|token| (token.digest, client.clone())))
+            .collect(),
         clients,
         alerts,
         sources,

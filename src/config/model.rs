@@ -1,6 +1,7 @@
 //! What a checked config holds.
 
 use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ pub struct Config {
     pub(crate) store: store::Settings,
     pub(crate) operators: BTreeMap<String, Operator>,
     pub(crate) clients: BTreeMap<ClientName, Arc<Client>>,
+    pub(super) clients_by_token: HashMap<TokenDigest, Arc<Client>>,
     pub(crate) alerts: Option<Arc<Notify>>,
     pub(crate) sources: BTreeMap<SourceName, Arc<Source>>,
     /// What the domain needs to know of `clients` and `alerts`.
@@ -73,7 +75,7 @@ pub struct Token {
 }
 
 /// Tokens are compared by digest, so that the time a comparison takes says nothing about them.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TokenDigest([u8; 32]);
 
 impl TokenDigest {
@@ -104,7 +106,7 @@ impl fmt::Debug for Config {
 
 impl Config {
     pub(crate) fn client_by_token(&self, digest: TokenDigest) -> Option<&Arc<Client>> {
-        self.clients.values().find(|client| client.tokens.iter().any(|token| token.digest == digest))
+        self.clients_by_token.get(&digest)
     }
 
     pub(crate) fn operator_by_token(&self, digest: TokenDigest) -> Option<(&str, &Operator, &Token)> {

@@ -1,5 +1,6 @@
 //! Where a config's text comes from, and the files that it includes.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -83,9 +84,10 @@ impl<'a> Roots<'a> {
     /// The tables under `sources` or `clients` in all files, by their names.
     pub fn named(&self, key: &str, known: keys::Keys) -> Result<Vec<(&'a str, Table<'a>)>> {
         let mut all: Vec<(_, Table)> = Vec::new();
+        let mut positions = BTreeMap::new();
         for root in [&self.main].into_iter().chain(&self.included) {
             for (name, table) in root.table(key)?.named(known)? {
-                if let Some((_, first)) = all.iter().find(|(other, _)| *other == name) {
+                if let Some((_, first)) = positions.insert(name, all.len()).map(|earlier| &all[earlier]) {
                     return Err(table.error(format_args!(
                         "is also in {}; rename or remove one of them",
                         first.location()

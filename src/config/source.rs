@@ -19,7 +19,7 @@ use crate::provider::{CallLimits, Field, FieldMapping, Kind, Source, Statuses};
 
 type Clients = BTreeMap<ClientName, Arc<Client>>;
 
-pub fn source(name: &str, own: &Table, clients: &Clients) -> Result<Source> {
+pub fn source(name: &str, own: &Table, clients: &Clients, subscribers: &[&Client]) -> Result<Source> {
     let preset = own.or("preset", &PRESETS[0], |value| {
         value.parsed(|wanted| {
             let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
@@ -38,8 +38,11 @@ pub fn source(name: &str, own: &Table, clients: &Clients) -> Result<Source> {
     let kind_tables = table.table("kinds")?.named(keys::KIND)?;
     let has_own_tasks = kind_tables.is_empty();
     let (mapping, rules) = mapping(&table, has_own_tasks, has_own_tasks)?;
-    let mut policy =
-        Policy { rules, names_owners: !mapping.owner.is_unset(), ..source_policy(name, &table, clients)? };
+    let mut policy = Policy {
+        rules,
+        names_owners: !mapping.owner.is_unset(),
+        ..source_policy(name, &table, clients, subscribers)?
+    };
     let mut kinds = Vec::new();
     for (name, kind_table) in kind_tables {
         let (kind, rules) = kind(name, kind_table, &table)?;
@@ -148,7 +151,7 @@ fn credential_warnings(source: &str, verification: &Verification) -> Vec<String>
     warnings
 }
 
-fn source_policy(source: &str, table: &Table, clients: &Clients) -> Result<Policy> {
+fn source_policy(source: &str, table: &Table, clients: &Clients, subscribers: &[&Client]) -> Result<Policy> {
     let default = Policy::default();
     let retention = table.or("retention", default.retention, Value::duration)?;
     let remember = table.or("remember", default.remember, |value| match value.duration()? {
@@ -160,7 +163,7 @@ fn source_policy(source: &str, table: &Table, clients: &Clients) -> Result<Polic
     let owner_case = table.or("owner_case", default.owner_case, Value::word)?;
     // Whichever of the two the user left out gives way to the other.
     let retention = if table.has_own("retention") { retention } else { retention.min(remember) };
-    let subscribers = clients.values().filter_map(|client| {
+    let subscribers = subscribers.iter().filter_map(|client| {
         let subscription = client.subscriptions.get(source)?;
         Some(Subscriber {
             grant: client.grant(source),
@@ -205,9 +208,10 @@ fn source_policy(source: &str, table: &Table, clients: &Clients) -> Result<Polic
 
 fn client_grant(source: &str, table: &Table, clients: &Clients) -> Result<Option<ClientGrant>> {
     let find = |name: &str| {
-        let names: Vec<_> = clients.keys().map(|name| &**name).collect();
-        let client =
-            clients.get(name).ok_or_else(|| format!("names an unknown client; {}", suggest(name, &names)))?;
+        let names = || clients.keys().map(|name| &**name).collect::<Vec<_>>();
+        let client = clients
+            .get(name)
+            .ok_or_else(|| format!("names an unknown client; {}", suggest(name, &names())))?;
         client
             .authorize(source)
             .or(Err(format!("may not use this source; add {source:?} to that client's `sources`")))

@@ -2,6 +2,7 @@
 //!
 //! serde's errors quote the value that they stumble on, which can be a secret. These never do.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -26,11 +27,15 @@ pub struct File<'a> {
     pub folder: PathBuf,
     pub inputs: &'a Inputs,
     text: String,
+    /// The offset of each line feed. Errors are made and dropped while a config is read, so they have to be cheap.
+    line_ends: Vec<usize>,
 }
 
 impl<'a> File<'a> {
     pub fn new(name: Option<String>, text: &str, folder: &Path, inputs: &'a Inputs) -> Self {
-        Self { name, folder: folder.into(), inputs, text: text.trim_start_matches('\u{feff}').into() }
+        let text = text.trim_start_matches('\u{feff}');
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Self { name, folder: folder.into(), inputs, text: text.into(), line_ends }
     }
 
     pub fn parse(&self) -> Result<DeTable<'_>> {
@@ -50,8 +55,7 @@ impl<'a> File<'a> {
     }
 
     fn error(&self, offset: Option<usize>, message: String) -> ConfigError {
-        let line =
-            offset.map(|offset| self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1);
+        let line = offset.map(|offset| self.line_ends.partition_point(|end| *end < offset) + 1);
         ConfigError { file: self.name.clone(), line, message }
     }
 }
@@ -199,13 +203,9 @@ impl<'a> Table<'a> {
 
     /// The keys of all layers, a preset's first.
     pub fn keys(&self) -> Vec<&'a str> {
-        let mut keys = Vec::new();
-        for key in self.layers.iter().rev().flat_map(|(layer, _)| layer.keys()) {
-            if !keys.contains(&key.get_ref().as_ref()) {
-                keys.push(key.get_ref().as_ref());
-            }
-        }
-        keys
+        let mut seen = BTreeSet::new();
+        let keys = self.layers.iter().rev().flat_map(|(layer, _)| layer.keys());
+        keys.map(|key| key.get_ref().as_ref()).filter(|key| seen.insert(*key)).collect()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {

@@ -2,6 +2,7 @@
 
 use super::model::Config;
 use crate::domain::Recipient;
+use crate::store::Settings;
 
 const MIN_SECRET_BYTES: usize = 16;
 
@@ -40,15 +41,20 @@ impl Config {
                  use `whsec_` followed by what `openssl rand -base64 32` prints"
             ));
         }
+        warnings.extend(crate::outbound::trust_warning());
+        if matches!(&self.store, Settings::Redis(redis) if redis.is_insecure) {
+            warnings.push("`store.url` ends in #insecure, so anyone on the way to Redis could pose as it; put its certificate in `store.ca_file`".into());
+        }
         let operators = self.operators.iter().map(|(name, operator)| (name.as_str(), &operator.tokens));
         for (name, tokens) in
             operators.chain(self.clients.values().map(|client| (&*client.name, &client.tokens)))
         {
-            if self.server.addresses().1.is_none()
-                && tokens.iter().any(|token| token.expose().len() < MIN_SECRET_BYTES)
-            {
+            let is_public = self.server.addresses().1.is_none();
+            let least = if is_public { MIN_SECRET_BYTES } else { MIN_SECRET_BYTES / 2 };
+            if tokens.iter().any(|token| token.expose().len() < least) {
+                let exposure = if is_public { "the API shares the public port, and " } else { "" };
                 warnings.push(format!(
-                    "the API shares the public port, and the token of `{name}` is short enough to be guessed; \
+                    "{exposure}the token of `{name}` is short enough to be guessed; \
                      use what `openssl rand -hex 24` prints"
                 ));
             }

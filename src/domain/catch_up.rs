@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use super::fingerprint::Fingerprint;
+use super::fingerprint::Hasher;
 use super::named::named;
 use super::refusal::Refusal;
 use super::retry::{LEASE_MARGIN, backoff};
@@ -15,6 +17,8 @@ const FIRST_WINDOW: Duration = Duration::from_secs(3600);
 const TIME_TO_STORE: Duration = Duration::from_secs(3);
 /// A run fails when one page has failed this often. A rate limit is no failure.
 const MAX_TRIES: u32 = 6;
+/// A run fails when it has not ended within this time, whatever keeps it going.
+const LONGEST_RUN: Duration = Duration::from_secs(86_400);
 const FIRST_GAP: Duration = Duration::from_millis(500);
 const LONGEST_GAP: Duration = Duration::from_secs(30);
 /// A scheduled run leaves the result of the last one in view for this long.
@@ -26,6 +30,8 @@ pub struct CatchingUp {
     /// Each window begins this long before the last one ended, since a provider can list an event late.
     pub overlap: Duration,
     pub timeout: Duration,
+    /// The least time from one page to the next.
+    pub page_gap: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,6 +78,9 @@ pub struct Run {
     pub tally: Tally,
     /// Why it failed, or why its last call did.
     pub error: Option<String>,
+    /// A hash of an earlier page's position. It is renewed at page 1, 2, 4 and so on, so a list that goes in a circle
+    /// meets it again within twice the circle's length.
+    pub checkpoint: Option<Fingerprint>,
 }
 
 /// What came of some events.
@@ -125,6 +134,20 @@ impl Tally {
 }
 
 impl Run {
+    fn go_on_to(&mut self, position: Option<&str>) -> RunState {
+        let Some(position) = position.map(|position| Hasher::default().text(position).fingerprint()) else {
+            return RunState::Done;
+        };
+        if self.checkpoint == Some(position) {
+            self.error =
+                Some("the provider's pages go in a circle; see the keys that lead to the next page".into());
+            return RunState::Failed;
+        } else if self.pages.is_power_of_two() {
+            self.checkpoint = Some(position);
+        }
+        RunState::Running
+    }
+
     /// How much of its window it has read, from 0 to 1, as far as the times of the events tell.
     pub fn progress(&self) -> f64 {
         match self.tally.span {
@@ -228,7 +251,14 @@ impl CatchUp {
     }
 
     /// Records the page that `leased` stood at. It counts even if the lease has run out, unless the run has moved on.
-    pub fn end_page(&mut self, leased: &Run, result: &PageResult, jitter: f64, now: Time) {
+    pub fn end_page(
+        &mut self,
+        leased: &Run,
+        result: &PageResult,
+        page_gap: Duration,
+        jitter: f64,
+        now: Time,
+    ) {
         let Some(run) = self.run.as_mut().filter(|run| run.state == RunState::Running) else { return };
         if (run.number, run.pages) != (leased.number, leased.pages) {
             if run.due == leased.due {
@@ -236,7 +266,7 @@ impl CatchUp {
             }
             return;
         }
-        run.due = now;
+        run.due = now + page_gap;
         run.state = match result {
             PageResult::Stored { tally, next } => {
                 tally.outcomes.iter().for_each(|(outcome, count)| run.tally.count(outcome, *count));
@@ -249,9 +279,12 @@ impl CatchUp {
                 run.position.clone_from(next);
                 run.failed_tries = 0;
                 run.error = None;
-                if next.is_some() { RunState::Running } else { RunState::Done }
+                run.go_on_to(next.as_deref())
             }
-            PageResult::RateLimited => RunState::Running,
+            PageResult::RateLimited => {
+                run.error = Some("it waits for the provider's rate limit".into());
+                RunState::Running
+            }
             PageResult::Failed(why) | PageResult::Refused(why) => {
                 run.failed_tries = run.failed_tries.saturating_add(1);
                 run.error = Some(why.clone());
@@ -260,6 +293,10 @@ impl CatchUp {
                 if may_succeed { RunState::Running } else { RunState::Failed }
             }
         };
+        if run.state == RunState::Running && now.since(run.started_at) > LONGEST_RUN {
+            (run.state, run.error) =
+                (RunState::Failed, Some("it has not ended within a day; read a shorter window".into()));
+        }
         if run.state != RunState::Running {
             run.ended_at = Some(now);
         }
@@ -289,8 +326,12 @@ mod tests {
 
     const MINUTE: Duration = Duration::from_secs(60);
     const RETENTION: Duration = Duration::from_secs(600 * 60);
-    const SETTINGS: CatchingUp =
-        CatchingUp { every: None, overlap: Duration::from_secs(600), timeout: MINUTE };
+    const SETTINGS: CatchingUp = CatchingUp {
+        page_gap: Duration::ZERO,
+        every: None,
+        overlap: Duration::from_secs(600),
+        timeout: MINUTE,
+    };
 
     fn at(minutes: u64) -> Time {
         Time::from_millis(minutes * 60_000)
@@ -304,7 +345,7 @@ mod tests {
     fn scheduled(state: &mut CatchUp, now: u64, result: &PageResult) -> (Time, Time) {
         state.start_scheduled(SETTINGS, 15 * MINUTE, RETENTION, at(now));
         let run = state.begin_page(SETTINGS, at(now)).unwrap();
-        state.end_page(&run, result, 0.0, at(now));
+        state.end_page(&run, result, Duration::ZERO, 0.0, at(now));
         (run.since, run.until)
     }
 
@@ -328,7 +369,7 @@ mod tests {
             let request = RunRequest { since: Some(at(since)), until: None, is_dry, by: Some("ops".into()) };
             state.start(&request, SETTINGS, RETENTION, at(1200)).unwrap();
             let run = state.begin_page(SETTINGS, at(1200)).unwrap();
-            state.end_page(&run, &last_page(), 0.0, at(1200));
+            state.end_page(&run, &last_page(), Duration::ZERO, 0.0, at(1200));
             assert_eq!(scheduled(&mut state, 1201, &last_page()).0, at(990));
         }
     }
@@ -345,6 +386,7 @@ mod tests {
             state.end_page(
                 &leased,
                 &PageResult::Stored { tally: tally.clone(), next: Some("a".into()) },
+                Duration::ZERO,
                 0.0,
                 at(1002),
             );

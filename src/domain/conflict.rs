@@ -60,6 +60,8 @@ pub struct Conflict {
     pub resolution: Option<Resolution>,
     /// For `unexpected_result`, the pointers at which `incoming` fails the expectation.
     pub unmet: Vec<String>,
+    /// Whether an operator has set, accepted or confirmed the task's outcome while it was open.
+    pub is_task_decided: bool,
 }
 
 /// Whether the provider is being queried about a contradiction.
@@ -284,6 +286,7 @@ impl Conflicts {
             opened_at: now,
             resolution: None,
             unmet: Vec::new(),
+            is_task_decided: false,
         });
         &mut self.all[position]
     }

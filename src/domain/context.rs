@@ -10,6 +10,7 @@ use super::payload::Payload;
 use super::policy::{Policy, Recipients};
 use super::time::Time;
 use super::trace::TraceContext;
+use crate::domain::TaskId;
 use crate::json::Pointer;
 
 pub struct Context<'a> {
@@ -44,6 +45,9 @@ pub trait Lookup {
 
     /// How a parked callback reads for a task of `kind`, if it can still be read at all.
     fn read_as(&self, arrival: &Arrival, kind: Option<&str>) -> Fact<Option<Reading>>;
+
+    /// Whether a task of the record's source has been erased. The task has to lie in the record's partition.
+    fn is_erased(&self, task_id: &TaskId) -> bool;
 
     /// Whether an event identity is stored under a key of its own.
     fn has_seen(&self, identity: Fingerprint) -> bool;

@@ -8,6 +8,7 @@ use super::ids::TaskId;
 use super::ids::{CallbackId, ConflictId, EventId, NotificationId};
 use super::message::{Message, Topic};
 use super::named::named;
+use super::notification::DeliveryState;
 use super::notification::{Notification, Recipient};
 use super::observation::Outcome;
 use super::payload::Payload;
@@ -138,6 +139,11 @@ impl Journal {
 
     pub(super) fn notification_mut(&mut self, id: NotificationId) -> Option<&mut Notification> {
         self.messages.iter_mut().flat_map(|message| &mut message.notifications).find(|one| one.id == id)
+    }
+
+    /// Whether some worker holds one of its notifications.
+    pub fn has_lease(&self) -> bool {
+        self.notifications().any(|(_, one)| matches!(one.state, DeliveryState::Leased(_)))
     }
 
     /// An id for a callback that arrives now.

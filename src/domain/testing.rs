@@ -58,6 +58,10 @@ impl Lookup for External {
         Fact::Known(Some(self.reports[&arrival.sha256].read_as(kind).clone()))
     }
 
+    fn is_erased(&self, _: &TaskId) -> bool {
+        false
+    }
+
     fn has_seen(&self, identity: Fingerprint) -> bool {
         self.seen.contains(&identity)
     }

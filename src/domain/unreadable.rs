@@ -21,4 +21,6 @@ pub struct UnreadableCallback {
 pub struct Unreadable {
     pub conflicts: Conflicts,
     pub expires_at: Time,
+    /// For a batch that is stored whole, the tasks of its items. The erasure of any of them erases the batch.
+    pub tasks_in_batch: Vec<TaskId>,
 }

@@ -47,14 +47,19 @@ fn bearer(parts: &Parts) -> Option<TokenDigest> {
     scheme.eq_ignore_ascii_case("bearer").then(|| TokenDigest::of(token.trim()))
 }
 
+fn unauthorized(parts: &Parts, state: &HttpState, place: &'static str, whose: &str) -> Problem {
+    if parts.headers.contains_key(AUTHORIZATION) {
+        state.metrics.wrong_token(place);
+    }
+    Problem::new(Code::Unauthorized, format!("send {whose} token as `Authorization: Bearer`"))
+}
+
 impl FromRequestParts<HttpState> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &HttpState) -> Result<Self, Problem> {
         let client = bearer(parts).and_then(|token| state.config.get().client_by_token(token).cloned());
-        client.map(Self).ok_or_else(|| {
-            Problem::new(Code::Unauthorized, "send a client's token as `Authorization: Bearer`")
-        })
+        client.map(Self).ok_or_else(|| unauthorized(parts, state, "v1", "a client's"))
     }
 }
 
@@ -68,9 +73,7 @@ impl FromRequestParts<HttpState> for Operator {
                 Err(Problem::viewer())
             }
             Some((name, ..)) => Ok(Self(name.into())),
-            None => {
-                Err(Problem::new(Code::Unauthorized, "send an operator's token as `Authorization: Bearer`"))
-            }
+            None => Err(unauthorized(parts, state, "admin", "an operator's")),
         }
     }
 }

@@ -80,6 +80,14 @@ pub async fn repair(
         }
     }
     batch.flush(env).await?;
+    let left = check(&*env.store).await?;
+    if left.survey.bad.values().any(|defect| *defect == Defect::Damaged)
+        || left.indexes.values().any(|index| !index.missing.is_empty() || !index.extra.is_empty())
+    {
+        let why =
+            "faults are left after the repair; make sure that all instances are stopped, and run it again";
+        return Err(StoreError::Misconfigured(why.into()).into());
+    }
     Ok(Repaired { moved, index_changes })
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It makes exactly one attempt, and follows no redirect.
 
+use std::sync::LazyLock;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -46,6 +47,24 @@ pub fn crypto() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
+/// The system's certificates, or those that `SSL_CERT_FILE` names.
+pub fn system_roots() -> rustls::RootCertStore {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+}
+
+/// Says why no HTTPS call can succeed, if that is so.
+pub fn trust_warning() -> Option<String> {
+    static HAS_ROOTS: LazyLock<bool> = LazyLock::new(|| !system_roots().is_empty());
+    let fix =
+        match ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().find(|name| std::env::var_os(name).is_some()) {
+            Some(name) => format!("{name} names none, so correct or unset it"),
+            None => "install the system's, which is the package ca-certificates on Debian".into(),
+        };
+    (!*HAS_ROOTS).then(|| format!("there are no trusted certificates, so every HTTPS call fails; {fix}"))
+}
+
 impl Transport for HttpClient {
     fn send(&self, call: Call) -> BoxFuture<'_, Reply> {
         let current = self.0.load_full();
@@ -63,14 +82,11 @@ impl Transport for HttpClient {
 }
 
 impl Pools {
-    /// Trusts the system's certificates, or those that `SSL_CERT_FILE` names.
     fn new(proxy: Proxy) -> Self {
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         let tls = rustls::ClientConfig::builder_with_provider(Arc::new(crypto()))
             .with_safe_default_protocol_versions()
             .expect("ring supports the default TLS versions")
-            .with_root_certificates(roots)
+            .with_root_certificates(system_roots())
             .with_no_client_auth();
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);

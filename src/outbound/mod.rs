@@ -6,5 +6,5 @@ mod proxy;
 mod waits;
 
 pub use call::{Call, Reply, Transport};
-pub use client::{HttpClient, crypto};
+pub use client::{HttpClient, crypto, system_roots, trust_warning};
 pub use proxy::Proxy;

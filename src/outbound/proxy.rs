@@ -43,6 +43,9 @@ pub(super) struct Stream {
 
 impl Connector {
     pub fn new(tcp: HttpConnector, Proxy { http, https, exceptions }: Proxy) -> Self {
+        // The matcher takes `*` for every name, but not for an address.
+        let (http, https) =
+            if exceptions.iter().any(|entry| entry == "*") { (None, None) } else { (http, https) };
         let matcher = Matcher::builder().http(http.unwrap_or_default()).https(https.unwrap_or_default());
         Self { tcp, matcher: matcher.no(exceptions.join(",")).build().into() }
     }

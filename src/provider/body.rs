@@ -14,6 +14,8 @@ use super::form;
 use crate::domain::named;
 use crate::json::Json;
 
+/// Inflating this much takes no noticeable time.
+const SMALL_BYTES: usize = 32 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 named! {
@@ -55,9 +57,19 @@ impl From<DecodeError> for ReceiveError {
 }
 
 impl BodyDecoder {
-    /// The most bytes that decoding may have to work on.
+    /// About how many bytes decoding has to work on. Only inflating shows whether a gzip stays small.
     pub fn work(&self, sent: &[u8]) -> usize {
-        if sent.starts_with(&GZIP_MAGIC) { self.max_body } else { sent.len() }
+        if !sent.starts_with(&GZIP_MAGIC) {
+            return sent.len();
+        }
+        let trial = (sent.len() <= SMALL_BYTES).then(|| {
+            std::io::copy(&mut MultiGzDecoder::new(sent).take(SMALL_BYTES as u64), &mut std::io::sink())
+        });
+        match trial {
+            Some(Ok(size)) if size < SMALL_BYTES as u64 => size as usize,
+            Some(Err(_)) => SMALL_BYTES,
+            _ => self.max_body,
+        }
     }
 
     /// This gives `None` for a body that is not compressed.

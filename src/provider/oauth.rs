@@ -186,6 +186,11 @@ fn read_token(reply: &Reply) -> Result<(AccessToken, Duration), String> {
             code.map(|code| format!(" ({code})")).unwrap_or_default()
         ));
     }
+    if member("/token_type")
+        .is_some_and(|kind| kind.scalar().is_none_or(|kind| !kind.eq_ignore_ascii_case("bearer")))
+    {
+        return Err("the answer from `token_url` has a `token_type` other than bearer".into());
+    }
     let token = member("/access_token").and_then(|token| token.scalar());
     let token = token.filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()));
     let token = token.ok_or("the answer from `token_url` has no usable `access_token`")?;
@@ -193,4 +198,23 @@ fn read_token(reply: &Reply) -> Result<(AccessToken, Duration), String> {
     let lifetime =
         seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).filter(|span| !span.is_zero());
     Ok((Arc::new(token.into()), lifetime.unwrap_or(DEFAULT_LIFETIME).min(LONGEST_LIFETIME)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::End;
+
+    #[test]
+    fn only_a_bearer_token_is_taken() {
+        for (kind, is_taken) in [("bearer", true), ("Bearer", true), ("DPoP", false)] {
+            let body = format!(r#"{{"access_token":"a","token_type":"{kind}"}}"#);
+            let reply = Reply {
+                status: Some(200),
+                body: Some(body.into()),
+                ..Reply::unanswered(End::Complete, None)
+            };
+            assert_eq!(read_token(&reply).is_ok(), is_taken, "{kind}");
+        }
+    }
 }

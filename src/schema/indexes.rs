@@ -214,6 +214,10 @@ fn add_terms(entries: &mut Entries, key: Key, record: &Record) {
         task.registration.request_id.iter().for_each(|id| add(Term::RequestId(id), task.created_at));
     }
     if key.tag != super::keys::TASK {
-        record.owning_task_id().iter().for_each(|id| add(Term::TaskId(id), Time::default()));
+        record
+            .owning_task_id()
+            .into_iter()
+            .chain(record.tasks_in_batch())
+            .for_each(|id| add(Term::TaskId(id), Time::default()));
     }
 }

@@ -66,12 +66,17 @@ pub fn unreadable(source: &SourceName, callback: &UnreadableCallback) -> Key {
     key
 }
 
-/// The record that a callback is applied to.
+/// The record that a callback is applied to. An unwanted one lies in the partition of the task that it mentions,
+/// so that one commit can check that the task is not erased.
 pub fn callback(source: &SourceName, callback: &Callback) -> Key {
-    match callback.task_id() {
-        Some(task_id) => task(source, task_id),
-        None => Key::new(EVENT, callback.forwarding_identity(source)),
+    if let Some(task_id) = callback.task_id() {
+        return task(source, task_id);
     }
+    let mut key = Key::new(EVENT, callback.forwarding_identity(source));
+    if let Some(task_id) = callback.mentioned_task_id() {
+        key.prefix[0] = task(source, task_id).partition();
+    }
+    key
 }
 
 /// The key that says that a callback's event was forwarded. `record` is the result of [`callback`].

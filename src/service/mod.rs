@@ -16,6 +16,7 @@ pub mod breakers;
 pub mod calls;
 pub mod filters;
 mod flag;
+mod in_order;
 pub mod ingest;
 pub mod journal;
 mod lists;

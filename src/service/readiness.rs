@@ -1,6 +1,7 @@
 //! Whether the store can be served from now, and whether its upgrade has finished.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -21,6 +22,8 @@ pub struct Readiness {
     /// This is cancelled at shutdown, which ends every wait.
     #[new(default)]
     pub draining: CancellationToken,
+    #[new(default)]
+    has_workers: AtomicBool,
     /// What the last probe found, or `None` if the store did not take commits then.
     #[new(default)]
     health: ArcSwapOption<Health>,
@@ -46,6 +49,11 @@ impl Readiness {
 
     pub async fn is_upgrading(&self) -> Result<bool, StoreError> {
         Ok(self.storage.admit().await?.is_some() && !self.is_upgraded.get())
+    }
+
+    /// Says whether this is the first call. An instance has one set of workers.
+    pub fn claim_workers(&self) -> bool {
+        !self.has_workers.swap(true, Ordering::Relaxed)
     }
 
     pub fn note_upgraded(&self) {

@@ -1,5 +1,7 @@
 //! The one way in which use cases change a record.
 
+use crate::store::Key;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use derive_new::new;
@@ -100,8 +102,38 @@ impl Records {
         self.env.compute(body.len(), move || Json::from_stored(body)).await.ok_or(Error::Changed)
     }
 
-    pub async fn is_task_erased(&self, source: &SourceName, task_id: Option<&TaskId>) -> Result<bool> {
-        let Some(task_id) = task_id else { return Ok(false) };
-        Ok(self.storage.load_or_empty(keys::task(source, task_id)).await?.record.is_task_erased())
+    /// A task whose record cannot be read is an error, because it may have been erased.
+    pub async fn is_any_erased(&self, source: &SourceName, tasks: &BTreeSet<TaskId>) -> Result<bool> {
+        let keys: Vec<_> = tasks.iter().map(|task_id| keys::task(source, task_id)).collect();
+        for keys in keys.chunks(256) {
+            for (stored, key) in self.storage.read(keys).await?.into_iter().zip(keys) {
+                if let Some(stored) = stored
+                    && self.storage.decode(*key, stored).await?.record.is_task_erased()
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Erases a record that has just been filed under some tasks, if one of them is erased by now.
+    ///
+    /// An erasure marks its task, and then lists the task's records. This check follows the filing, so at least
+    /// one of the two sees the other.
+    pub async fn follow_erasure(
+        &self,
+        key: Key,
+        source: &SourceName,
+        tasks: &BTreeSet<TaskId>,
+    ) -> Result<()> {
+        if self.is_any_erased(source, tasks).await? {
+            let erased = self.update(Update::new(key, WhenFull::Allow), |record, _| {
+                record.erase_content();
+                Ok(())
+            });
+            erased.await?;
+        }
+        Ok(())
     }
 }

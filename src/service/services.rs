@@ -88,7 +88,7 @@ impl Services {
             waiters = Waiters(storage, readiness);
             lists = Lists(storage, config, readiness);
             states = States(env, storage, config, transactions, readiness);
-            pauses = Pauses(states, breakers);
+            pauses = Pauses(states, breakers, readiness);
             hand_off = HandOff(env, pauses);
             records = Records(env, storage, config, transactions, hand_off);
 

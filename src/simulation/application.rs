@@ -69,7 +69,8 @@ pub async fn register_if_lost(world: &World, task: TaskNumber) {
     }
 }
 
-pub fn answer(world: &World, client: &str, call: &Call) -> Reply {
+pub fn answer(world: &Arc<World>, client: &str, call: &Call) -> Reply {
+    check_pause(world, client, world.elapsed());
     let body: Value = serde_json::from_slice(&call.body).unwrap();
     if world.faults().is_under_way(Fault::ApplicationDown) && world.chance(0.7) {
         return Reply::unanswered(End::NotConnected, None);
@@ -86,7 +87,13 @@ pub fn answer(world: &World, client: &str, call: &Call) -> Reply {
 }
 
 /// Gives the status that the application has for a notification.
-fn take(world: &World, client: &str, id: &str, body: Value, failure: Option<u16>) -> u16 {
+fn take(world: &Arc<World>, client: &str, id: &str, body: Value, failure: Option<u16>) -> u16 {
+    if client == "alerts" {
+        world.reach(&format!("conflict: {}", body["data"]["kind"].as_str().unwrap()));
+    }
+    if matches!(client, "alerts" | "tenant" | "rival") {
+        return super::case_peers::take(world, client, id, body, failure);
+    }
     let task = task_of(&body["data"]);
     let refusal = world.ledger(task, |ledger| ledger.script.refused_with).filter(|_| world.faults().are_on);
     let status = refusal.or(failure).unwrap_or(204);
@@ -100,6 +107,14 @@ fn take(world: &World, client: &str, id: &str, body: Value, failure: Option<u16>
     }
     world.judge(task, |ledger, clock| ledger.on_notification(client, id, body, status == 204, clock));
     status
+}
+
+/// `began` is when the push, or the call that pulled, began.
+fn check_pause(world: &World, client: &str, began: Duration) {
+    let since = world.faults().paused_since.get(client).copied().flatten();
+    if since.is_some_and(|since| since.1 < began && world.faults().has_kept_writes_since(since.0)) {
+        world.fail(None, &format!("nothing reaches a paused client, but {client} is given a notification"));
+    }
 }
 
 /// The task that a task, a request or a conflict is about.
@@ -124,6 +139,7 @@ pub async fn pull(world: Arc<World>, leases: Leases) {
         let received = post("receive", json!({ "max": 20, "wait": "2s" })).await;
         let mut answers = BTreeMap::<_, Vec<_>>::new();
         for item in received.items() {
+            check_pause(&world, "worker", held_until - LEASE);
             let (id, now) = (item["id"].as_str().unwrap(), world.elapsed());
             if now < held_until {
                 let is_free = leases.lock().insert(id.into(), held_until).is_none_or(|until| until <= now);

@@ -99,6 +99,7 @@ pub async fn check_task(world: &Arc<World>, task: TaskNumber) {
         false => world.ledger(task, |ledger| (ledger.acknowledged.clone(), ledger.conflicts.clone())),
     };
 
+    world.reach(super::coverage::CHECKED_IN_FULL);
     let timeline = get(world, task, "admin/tasks", "/timeline?limit=500").await;
     let find = |name: &str, value: &str| timeline.items().iter().find(|item| item[name] == value);
     world.judge(task, |_, _| {

@@ -40,6 +40,7 @@ pub async fn work(world: Arc<World>, task: TaskNumber) {
     };
     join_all(copies.map(send).collect::<Vec<_>>()).await;
     world.ledger(task, |ledger| ledger.is_finished = true);
+    world.reach("feature: a debit");
 }
 
 pub async fn call_back(world: &Arc<World>, task: TaskNumber, step: usize) {

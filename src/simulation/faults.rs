@@ -64,6 +64,12 @@ pub struct Faults {
     /// Each damaged value as it was, and as it is.
     damaged: Vec<(TaskNumber, Key, Stored, Stored)>,
     pub story: Vec<(Duration, String)>,
+    /// The clients that an operator is pausing: when the call began, and when it was answered.
+    pub paused_since: BTreeMap<&'static str, Option<(Duration, Duration)>>,
+    /// Whether the provider's list of events leads back to an earlier page.
+    pub does_list_loop: bool,
+    /// Until when the store has been losing writes.
+    lost_writes_until: Option<Duration>,
 }
 
 impl Faults {
@@ -81,6 +87,10 @@ impl Faults {
 
     pub fn has(&self, fault: Fault) -> bool {
         self.mix.contains_key(&fault)
+    }
+
+    pub fn has_kept_writes_since(&self, time: Duration) -> bool {
+        self.lost_writes_until < Some(time)
     }
 
     pub fn are_of_items_only(&self) -> bool {
@@ -157,22 +167,24 @@ async fn cause_one(world: &Arc<World>, fault: Fault, tasks: &std::ops::Range<Tas
         Damage if !tasks.is_empty() => {
             damage(world, world.number(tasks.start as u64..=tasks.end as u64 - 1) as usize)
         }
-        Pause => {
-            let (line, world) = (
-                format!(
-                    "POST /admin/clients/{}/{}",
-                    world.pick(&["shop", "worker"]),
-                    world.pick(&["pause", "resume"])
-                ),
-                world.clone(),
-            );
-            world
-                .activities
-                .clone()
-                .spawn(async move { world.insist(None, "ops", &line, Value::Null).await });
-        }
+        Pause => _ = world.activities.spawn(pause(world.clone(), world.pick(&["shop", "worker"]))),
         _ => {}
     }
+}
+
+async fn pause(world: Arc<World>, client: &'static str) {
+    if world.faults().paused_since.contains_key(client) {
+        return;
+    }
+    world.faults().paused_since.insert(client, None);
+    let began = world.elapsed();
+    world.insist(None, "ops", &format!("POST /admin/clients/{client}/pause"), Value::Null).await;
+    world.faults().paused_since.insert(client, Some((began, world.elapsed())));
+    world.reach("feature: a pause");
+    sleep(world.millis(100..=8000)).await;
+    world.faults().paused_since.insert(client, None);
+    world.insist(None, "ops", &format!("POST /admin/clients/{client}/resume"), Value::Null).await;
+    world.faults().paused_since.remove(client);
 }
 
 pub fn keys_of(world: &World, task: TaskNumber) -> [Key; 2] {
@@ -181,9 +193,11 @@ pub fn keys_of(world: &World, task: TaskNumber) -> [Key; 2] {
 }
 
 async fn fail_over(world: &World) {
+    world.faults().lost_writes_until = Some(Duration::MAX);
     world.contents().stop_replicating();
     sleep(world.millis(1..=200)).await;
     let mut lost: Vec<_> = world.contents().fail_over().into_iter().map(|key| key.prefix).collect();
+    world.faults().lost_writes_until = Some(world.elapsed());
     lost.sort_unstable();
     for task in (0..world.task_count())
         .filter(|task| keys_of(world, *task).iter().any(|key| lost.binary_search(&key.prefix).is_ok()))

@@ -18,6 +18,7 @@ pub fn store(world: &World, number: TaskNumber) {
     let script = world.ledger(number, |ledger| ledger.script);
     let (id, now) = (format!("T-{number}"), world.true_time());
     let key = keys::task(&script.source.into(), &id.as_str().into());
+    world.reach("feature: a task of format 1");
     let is_open = script.start == Start::OpenInFormat1;
     let is_polled = is_open && script.source == "exports";
     let outcome = Observation {

@@ -68,6 +68,21 @@ pub fn config(knows_all: bool) -> Config {
     };
     let source = "secrets = ['secret']\ndeadline = '2h'\nretention = '5d'\nremember = '20d'";
     let submit = "url = 'http://provider.test/tasks', timeout = '1s', retry = { attempts = 3, base = '200ms', budget = '20s' }";
+    let words = if knows_all { "statuses.succeeded = ['paid']" } else { "" };
+    let for_cases = format!(
+        "[clients.tenant]\ntoken = 'tenant'\nsources = ['orders', 'jobs']\nowners.orders = 'acme'\nnotify = {}
+        [clients.rival]\ntoken = 'rival'\nowners.orders = 'rival'\nsubscribe.orders = {{ tasks = true, events = ['*'] }}\nnotify = {}
+        [sources.orders]\n{source}\n{words}
+        unknown_task = 'adopt'\nclient = 'tenant'\non_deadline = 'dismiss'\nallow = ['succeeded->failed']
+        forward = ['invoice.*']\nsplit = '/*'\nignore = {{ '/test' = true }}
+        submit.url = 'http://cases.test/orders'
+        catch_up = {{ url = 'http://cases.test/events', items = '/events', time = '/at', next_cursor = '/next', cursor_query = 'page' }}
+        [sources.jobs]\n{}\nconfirm = true\npark_for = '1s'
+        query = {{ url = 'http://cases.test/jobs/{{taskId}}', interval = '300ms', max_interval = '300ms', rate = 2000 }}\n",
+        notify("tenant"),
+        notify("rival"),
+        source.replace("'2h'", "'never'")
+    );
     let mut text = format!(
         "operators.ops.token = 'ops'
         [clients.shop]\ntoken = 'shop'\nsources = ['exports', 'payouts', 'debits']\nprogress = true\nnotify = {}
@@ -91,7 +106,7 @@ pub fn config(knows_all: bool) -> Config {
     } else {
         text += &format!("[sources.payouts]\n{source}");
     }
-    Config::parse(&text, ".").unwrap()
+    Config::parse(&format!("alerts = {}\n{text}\n{for_cases}", notify("alerts")), ".").unwrap()
 }
 
 impl Instance {
@@ -183,6 +198,7 @@ impl Transport for Network {
             if self.step() {
                 reply = match call.url.host().unwrap().trim_end_matches(".test") {
                     "provider" => provider::answer(world, &call),
+                    "cases" => super::case_peers::answer(world, &call),
                     client => application::answer(world, client, &call),
                 };
             }
@@ -226,7 +242,10 @@ impl World {
         };
         let status = response.status().as_u16();
         let body = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap();
-        Answer { status, json: serde_json::from_slice(&body).unwrap_or_default() }
+        let answer = Answer { status, json: serde_json::from_slice(&body).unwrap_or_default() };
+        let word = answer.json["code"].as_str().or(answer.json["outcome"].as_str());
+        word.into_iter().for_each(|word| self.reach(&format!("answer: {word}")));
+        answer
     }
 
     /// Calls the API as a client or the operator, again and again until there is an answer that counts.

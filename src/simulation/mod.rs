@@ -10,11 +10,17 @@
 //! | `world` | What all parts share: time, chance, the store, and the ledger of each task |
 //! | `instance`, `faults` | The instances with their links to the store; what is done to them |
 //! | `provider`, `debits`, `application`, `operator` | The peers |
+//! | `cases`, `case_peers`, `case_model` | A short story for each further feature, with its own invariant |
+//! | `coverage` | What the runs have reached |
 //! | `format_1` | Tasks that the store has from before the upgrade |
 //! | `model`, `audit` | The promises: as each thing happens, and once all has drained |
 
 mod application;
 mod audit;
+mod case_model;
+mod case_peers;
+mod cases;
+mod coverage;
 mod debits;
 mod faults;
 mod format_1;
@@ -27,7 +33,7 @@ mod world;
 
 use std::ops::RangeInclusive;
 
-use self::world::Counts;
+use coverage::Counts;
 use parking_lot::Mutex;
 
 /// These take about a minute in a build without optimisation.
@@ -43,7 +49,7 @@ fn the_promises_hold() {
         let (first, last) = text.split_once('-').unwrap_or((&text, &text));
         first.parse().expect("a seed")..=last.parse().expect("a seed")
     });
-    let is_one = seeds.start() == seeds.end();
+    let is_many = seeds.clone().count() >= FIXED_SEEDS.count();
     let (seeds, total, failed) = (Mutex::new(seeds), Mutex::new(Counts::default()), Mutex::new(Vec::new()));
     let next_seed = || seeds.lock().next().filter(|_| failed.lock().len() < MAX_FAILURES);
     let work = || {
@@ -64,8 +70,11 @@ fn the_promises_hold() {
         (0..std::thread::available_parallelism().map_or(1, usize::from)).for_each(|_| _ = scope.spawn(work))
     });
     assert_eq!(*failed.lock(), [0; 0], "these seeds failed");
-    if !is_one {
-        println!("all seeds: {}", total.lock());
+    if is_many {
+        let total = total.lock();
+        total.reached.iter().for_each(|(name, count)| println!("{count:>9} {name}"));
+        println!("all seeds: {total}");
+        assert_eq!(total.unreached(), [""; 0], "these were never reached");
     }
 }
 

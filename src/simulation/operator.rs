@@ -1,5 +1,6 @@
 //! Operators: they decide conflicts, retry what is dead, and replay.
 
+use super::case_peers;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -26,7 +27,9 @@ pub async fn open_conflicts(world: &World) -> Vec<Value> {
         let page = world
             .insist(None, "ops", &format!("GET /admin/conflicts?limit=500&cursor={cursor}"), Value::Null)
             .await;
-        all.extend_from_slice(page.items());
+        let is_of_case =
+            |conflict: &&Value| case_peers::SOURCES.iter().any(|source| conflict["source"] == *source);
+        all.extend(page.items().iter().filter(|conflict| !is_of_case(conflict)).cloned());
         let Some(next) = page.json["next"].as_str() else { return all };
         cursor = next.into();
     }
@@ -114,7 +117,10 @@ pub async fn drain(world: &World) {
             return;
         }
         let waiting = world.insist(None, "ops", "GET /admin/notifications?limit=1", Value::Null).await;
-        let task = waiting.items().first().map(|first| task_of(&json!({ "taskId": first["subject"] })));
+        let task = waiting
+            .items()
+            .first()
+            .and_then(|first| first["subject"].as_str()?.strip_prefix("T-")?.parse().ok());
         world.wait_to_retry(task, "the notifications to drain").await;
     }
 }
@@ -138,6 +144,7 @@ pub async fn replay_settlement(world: &World, task: TaskNumber) {
         ledger.times_wanted = taken + 1;
         ledger.script
     });
+    world.reach("feature: a replay");
     let filter = json!({ "client": script.client, "source": script.source, "taskId": format!("T-{task}"), "type": "task.settled" });
     world.insist(Some(task), "ops", "POST /admin/notifications/replay", json!({ "filter": filter })).await;
 }

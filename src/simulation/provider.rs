@@ -93,15 +93,9 @@ pub async fn call_back_at(
     if script.is_submitted() {
         event["requestId"] = format!("R-{task}").into();
     }
-    let (body, line) = (event.to_string(), format!("POST /hooks/{}", script.source));
+    let body = event.to_string();
     loop {
-        let at = world.true_time().millis() / 1000;
-        let mac =
-            Hmac::<sha2::Sha256>::new_from_slice(if is_forged { b"guess!" } else { b"secret" }).unwrap();
-        let mac = mac.chain_update(format!("{at}.")).chain_update(&body).finalize();
-        let signature = format!("t={at},v1={}", hex::encode(mac.into_bytes()));
-        world.counts().callbacks += 1;
-        let answer = world.call(&line, ("x-signature", &signature), body.clone().into()).await;
+        let answer = post(world, script.source, &body, if is_forged { b"guess!" } else { b"secret" }).await;
         world.note(Some(task), format!("provider: {event_id} says {status} -> {}", answer.gist()));
         if world.is_passing_failure(Some(task), &answer) {
             world.wait_to_retry(Some(task), "a callback to be taken").await;
@@ -121,6 +115,28 @@ pub async fn call_back_at(
         }
         return answer;
     }
+}
+
+/// Sends a body that is about no task of the model, until it is answered.
+pub async fn send(world: &World, source: &str, body: &str) -> Answer {
+    loop {
+        let answer = post(world, source, body, b"secret").await;
+        if !world.is_passing_failure(None, &answer) {
+            return answer;
+        }
+        world.wait_to_retry(None, "a callback to be taken").await;
+    }
+}
+
+async fn post(world: &World, source: &str, body: &str, secret: &[u8]) -> Answer {
+    let at = world.true_time().millis() / 1000;
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(secret)
+        .unwrap()
+        .chain_update(format!("{at}."))
+        .chain_update(body);
+    let signature = format!("t={at},v1={}", hex::encode(mac.finalize().into_bytes()));
+    world.counts().callbacks += 1;
+    world.call(&format!("POST /hooks/{source}"), ("x-signature", &signature), body.to_owned().into()).await
 }
 
 pub fn answer(world: &Arc<World>, call: &Call) -> Reply {

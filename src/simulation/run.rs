@@ -1,5 +1,8 @@
 //! One run: rounds of work under faults, each followed by a drain, the checks, and some days of quiet.
 
+use super::case_peers;
+use super::cases::Actors;
+use super::coverage::Counts;
 use super::debits;
 use std::cell::RefCell;
 use std::sync::{Arc, Once};
@@ -13,7 +16,7 @@ use super::application::{self, task_of};
 use super::faults::{self, Fault};
 use super::instance::Instance;
 use super::model::{Ledger, OutcomeChannel, REMEMBER, RETENTION, Script, Start};
-use super::world::{Counts, DAY, HOUR, SECOND, TaskNumber, World};
+use super::world::{DAY, HOUR, SECOND, TaskNumber, World};
 use super::{audit, format_1, operator, provider};
 use crate::schema::keys;
 use crate::store::Store;
@@ -148,6 +151,11 @@ impl Run {
         for task in &tasks {
             world.activities.spawn(application::begin(world.clone(), *task, world.millis(0..=8000)));
         }
+        let first_case = world.cases().len();
+        for _ in 0..size.div_ceil(3).min(40) {
+            world.activities.spawn(Actors::begin(&world).play(world.millis(0..=8000)));
+        }
+        let cases = first_case..world.cases().len();
         for task in std::mem::take(&mut self.unfinished) {
             world.activities.spawn(go_on(world.clone(), task));
             tasks.push(task);
@@ -163,6 +171,7 @@ impl Run {
 
         world.set_bound(Some(DRAIN_BOUND));
         let tasks = self.finish(tasks, size > 0).await;
+        case_peers::recover(&world, cases.clone(), began).await;
         operator::drain(&world).await;
         if world.faults().has(Fault::OtherConfig) {
             operator::replay_for_subscriber(&world, began).await;
@@ -179,6 +188,7 @@ impl Run {
             .collect();
         join_all(replayed.iter().map(|task| operator::replay_settlement(&world, *task))).await;
         operator::drain(&world).await;
+        case_peers::check(&world, cases);
         self.check([tasks, replayed].concat()).await;
     }
 
@@ -263,6 +273,7 @@ impl Run {
         self.settled.clear();
         self.pass(REMEMBER + DAY).await;
         operator::dismiss_tasks_of_lost_attempts(&self.world).await;
+        case_peers::dismiss_conflicts(&self.world).await;
         self.pass(REMEMBER + DAY).await;
         let left: Vec<_> = self.world.contents().values.keys().copied().collect();
         if let Some(key) =

@@ -1,6 +1,8 @@
 //! What all parts of a run share.
 
-use std::fmt;
+use super::case_model::Case;
+use super::coverage::Counts;
+
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -26,17 +28,6 @@ pub const EPOCH: Time = Time::from_millis(1_800_000_000_000);
 /// The number of a task. Its ids are `T-` and `R-` with that number.
 pub type TaskNumber = usize;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Counts {
-    pub tasks: u64,
-    /// Duplicates and resends count too.
-    pub callbacks: u64,
-    pub notifications: u64,
-    pub faults: u64,
-    pub crashes: u64,
-    pub days: u64,
-}
-
 /// The mutexes only make it `Sync`, as the product's traits ask. One thread runs everything.
 pub struct World {
     pub store: Arc<Mutex<Contents>>,
@@ -48,6 +39,7 @@ pub struct World {
     faults: Mutex<Faults>,
     instances: Mutex<Vec<Instance>>,
     ledgers: Mutex<Vec<Ledger>>,
+    cases: Mutex<Vec<Case>>,
     counts: Mutex<Counts>,
     history: Mutex<DefaultHasher>,
     /// The first broken promise, with the story of its task.
@@ -68,6 +60,7 @@ impl World {
             random: random.into(),
             instances: Mutex::default(),
             ledgers: Mutex::default(),
+            cases: Mutex::default(),
             counts: Mutex::default(),
             history: Mutex::default(),
             failure: Mutex::default(),
@@ -121,6 +114,20 @@ impl World {
 
     pub fn counts(&self) -> MutexGuard<'_, Counts> {
         self.counts.lock()
+    }
+
+    pub fn cases(&self) -> MutexGuard<'_, Vec<Case>> {
+        self.cases.lock()
+    }
+
+    pub fn reach(&self, what: &str) {
+        *self.counts().reached.entry(what.into()).or_default() += 1;
+    }
+
+    /// Whether any stored value holds a text, which has to be in a body too small to be compressed.
+    pub fn stores(&self, text: &str) -> bool {
+        let finder = memchr::memmem::Finder::new(text);
+        self.contents().values.values().any(|stored| finder.find(&stored.value).is_some())
     }
 
     pub fn contents(&self) -> MutexGuard<'_, Contents> {
@@ -200,28 +207,7 @@ impl World {
     }
 
     pub fn result(&self) -> Result<(Counts, u64), String> {
-        let counts = Counts { days: self.elapsed().as_secs() / DAY.as_secs(), ..*self.counts() };
+        let counts = Counts { days: self.elapsed().as_secs() / DAY.as_secs(), ..self.counts().clone() };
         self.failure.lock().take().map_or(Ok((counts, self.history.lock().finish())), Err)
-    }
-}
-
-impl Counts {
-    pub fn add(&mut self, more: Self) {
-        self.tasks += more.tasks;
-        self.callbacks += more.callbacks;
-        self.notifications += more.notifications;
-        self.faults += more.faults;
-        self.crashes += more.crashes;
-        self.days += more.days;
-    }
-}
-
-impl fmt::Display for Counts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tasks, callbacks, notifications, faults, crashes, days } = self;
-        write!(
-            f,
-            "{tasks} tasks, {callbacks} callbacks, {notifications} notifications, {faults} faults, {crashes} crashes, {days} days"
-        )
     }
 }

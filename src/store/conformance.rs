@@ -185,7 +185,7 @@ async fn conforms(store: &dyn Store, set_full: impl Fn(bool)) {
         store.set_upgrading_since(since).await.unwrap();
         assert_eq!(store.raise_format().await.unwrap(), since);
     }
-    assert!(store.now().millis().abs_diff(system_time().millis()) < 60_000);
+    assert!(store.clock().unwrap().millis().abs_diff(system_time().millis()) < 60_000);
     preconditions_hold_for_presence_and_absence(store).await;
     one_of_many_racers_wins(store).await;
     ranges_are_ordered_and_cursors_exact(store).await;

@@ -80,7 +80,7 @@ pub enum StoreError {
     #[error("{0}")]
     Misconfigured(String),
     /// The store's own file is damaged, so no single record can be named.
-    #[error("the store's file is damaged ({0}); stop settlehook, and see `settlehook check --deep`")]
+    #[error("the store's file is damaged ({0}); stop settlehook, and run `settlehook repair`")]
     Corrupt(String),
 }
 

@@ -26,8 +26,8 @@ pub struct Capabilities {
 pub trait Store: Send + Sync {
     fn capabilities(&self) -> Capabilities;
 
-    /// The store's clock, by which everything is scheduled.
-    fn now(&self) -> Time;
+    /// What the store's clock shows, once it has been read. Everything goes by `Env::now`, which checks it for jumps.
+    fn clock(&self) -> Option<Time>;
 
     /// The clock of the machine that this instance runs on.
     fn local_time(&self) -> Time {
@@ -81,7 +81,7 @@ pub trait Store: Send + Sync {
         if found.is_current() {
             return Ok(found.upgrading_since());
         }
-        let now = self.now();
+        let now = self.clock().unwrap_or_else(|| self.local_time());
         self.set_upgrading_since(Some(now)).await?;
         Ok(Some(now))
     }

@@ -26,7 +26,8 @@ pub struct Memory {
     pub parallel_commits: usize,
     contents: Arc<Mutex<Contents>>,
     link: Option<Box<dyn Link>>,
-    local_clock: ServerClock,
+    /// The local time at an instant.
+    local_clock: (Time, Instant),
     store_clock: ServerClock,
 }
 
@@ -70,8 +71,8 @@ impl Memory {
             parallel_commits: 1,
             contents,
             link,
-            local_clock: ServerClock::new(local_time),
-            store_clock: ServerClock::new(local_time),
+            local_clock: (local_time, Instant::now()),
+            store_clock: ServerClock::default(),
         }
     }
 
@@ -94,8 +95,8 @@ impl Memory {
         let Some(link) = &self.link else { return Ok(work(&mut self.contents())) };
         let (contents, (reply, mut answer)) = (self.contents.clone(), oneshot::channel());
         link.carry(is_commit, Box::new(move || _ = reply.send(work(&mut contents.lock())))).await?;
-        let millis = self.contents().now().millis();
-        self.store_clock.observe((millis / 1000, millis % 1000 * 1000));
+
+        self.store_clock.observe(self.contents().now());
         answer.try_recv().map_err(|_| StoreError::timeout())
     }
 }
@@ -106,12 +107,12 @@ impl Store for Memory {
         Capabilities { parallel_commits: self.parallel_commits, is_shared: true, needs_fence: false }
     }
 
-    fn now(&self) -> Time {
-        if self.link.is_some() { self.store_clock.now() } else { self.contents().now() }
+    fn clock(&self) -> Option<Time> {
+        if self.link.is_some() { self.store_clock.now() } else { Some(self.contents().now()) }
     }
 
     fn local_time(&self) -> Time {
-        self.local_clock.now()
+        self.local_clock.0 + self.local_clock.1.elapsed()
     }
 
     async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {

@@ -11,6 +11,7 @@ mod key;
 #[cfg(test)]
 pub mod memory;
 mod redis;
+mod tls;
 
 use std::path::PathBuf;
 
@@ -19,7 +20,7 @@ pub use contract::{
     Commit, CommitResult, Direction, DurabilityLevel, Health, Index, IndexChange, Member, Range, Scan,
     StoreError, Stored, Version, system_time,
 };
-pub use embedded::{compact, exists, is_free, verify_file};
+pub use embedded::{Salvage, compact, exists, is_free, verify_file};
 pub use format::VERSION as FORMAT_VERSION;
 pub use interface::Store;
 pub use key::Key;

@@ -45,19 +45,36 @@ impl Limit {
 
 #[derive(Default)]
 pub struct LimitLog {
-    /// When each limit was last logged, and how often it has been reached since.
-    seen: BTreeMap<Limit, (Instant, u64)>,
+    seen: BTreeMap<Limit, Logged>,
+    wrong_tokens: Logged,
 }
 
 impl LimitLog {
-    pub fn note(&mut self, limit: Limit, name: &str) {
-        match self.seen.get_mut(&limit) {
-            Some((logged_at, since)) if logged_at.elapsed() < LOG_GAP => *since += 1,
-            earlier => {
-                let times = earlier.map_or(0, |(_, since)| *since) + 1;
-                tracing::warn!(%limit, name, times, "{}", limit.consequence());
-                self.seen.insert(limit, (Instant::now(), 0));
-            }
+    pub fn note_wrong_token(&mut self, place: &str) {
+        if let Some(times) = due(&mut self.wrong_tokens) {
+            tracing::warn!(
+                place,
+                times,
+                "a request had a wrong token; someone may be guessing, or a client is misconfigured"
+            );
         }
     }
+
+    pub fn note(&mut self, limit: Limit, name: &str) {
+        if let Some(times) = due(self.seen.entry(limit).or_default()) {
+            tracing::warn!(%limit, name, times, "{}", limit.consequence());
+        }
+    }
+}
+
+/// When something was last logged, and how often it has happened since.
+type Logged = (Option<Instant>, u64);
+
+/// Counts an occurrence. If a line is due, this gives the number of occurrences that the line stands for.
+fn due((logged_at, times): &mut Logged) -> Option<u64> {
+    *times += 1;
+    logged_at.is_none_or(|at| at.elapsed() >= LOG_GAP).then(|| {
+        *logged_at = Some(Instant::now());
+        std::mem::take(times)
+    })
 }

@@ -27,6 +27,7 @@ pub struct Metrics {
     queries: Counters,
     submissions: Counters,
     rate_limits: Counters,
+    wrong_tokens: Family<[(&'static str, &'static str); 1], Counter>,
     limits: Counters,
     limit_log: Mutex<LimitLog>,
     acknowledgement: Histogram,
@@ -110,6 +111,8 @@ impl Default for Metrics {
             "1 if the latest reload failed, so that an older config is in use",
             reload_failed.clone(),
         );
+        let wrong_tokens = Family::default();
+        registry.register("wrong_tokens", "Requests with a token that is nobody's", wrong_tokens.clone());
         let mut counters = |name, help, labels| Counters::new(&mut registry, name, help, labels);
         Self {
             callbacks: counters("callbacks", "Callbacks answered 200", ["source", "outcome"]),
@@ -128,6 +131,7 @@ impl Default for Metrics {
                 ["name", "limit"],
             ),
             limit_log: Mutex::default(),
+            wrong_tokens,
             acknowledgement,
             commit,
             reload_failed,
@@ -144,6 +148,12 @@ impl Metrics {
     pub fn limit_reached(&self, limit: Limit, name: &str) {
         self.limits.add(name, limit.name());
         self.limit_log.lock().note(limit, name);
+    }
+
+    /// `place` is `v1`, `admin` or `console`.
+    pub fn wrong_token(&self, place: &'static str) {
+        self.wrong_tokens.get_or_create(&[("place", place)]).inc();
+        self.limit_log.lock().note_wrong_token(place);
     }
 
     pub fn callback(&self, source: &str, outcome: Outcome, took: Duration, now: Time) {

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
+use std::panic::catch_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -75,7 +76,7 @@ pub async fn run_committer(storage: Arc<Storage>, mut incoming: mpsc::Receiver<B
             group.run(waiting, &mut changes).await;
             group.commit().await
         };
-        // A bug costs one group its answers, which are then 503s, and does not end the committer.
+        // Any other bug costs one group its answers, which are then 503s, and does not end the committer.
         waiting = AssertUnwindSafe(group).catch_unwind().await.unwrap_or_default();
     }
 }
@@ -131,7 +132,14 @@ impl<'a> Group<'a> {
                     self.next_group.push(one);
                     continue;
                 }
-                let tried = self.run_one(&mut one, now, changes);
+                // A bug in one decision costs only that job its answer. A run changes nothing but `changes`.
+                let Ok(tried) = catch_unwind(AssertUnwindSafe(|| self.run_one(&mut one, now, changes)))
+                else {
+                    one.job.finish(Err(StoreError::Unavailable(
+                        "settlehook failed on this record; its log has the cause".into(),
+                    )));
+                    continue;
+                };
                 if !changes.unread.is_empty() {
                     wanted.append(&mut changes.unread);
                     unfinished.push(one);

@@ -1,5 +1,9 @@
 //! The transaction that changes a record: decode it, run the mutation, and work out what has to be written.
 
+use crate::domain::SourceName;
+use crate::domain::TaskId;
+use crate::schema::BadRecord;
+use std::cell::Cell;
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -39,9 +43,12 @@ struct Before<'a> {
 /// Answers a mutation from what has been loaded, and notes what has not.
 struct LoadedFacts<'a, 'b> {
     key: Key,
+    source: SourceName,
     scope: &'a Scope<'b>,
     compared: &'a [(Comparison, ComparisonResult)],
     wanted: RefCell<Vec<Comparison>>,
+    /// Another record that was asked about, and cannot be read.
+    bad: Cell<Option<BadRecord>>,
 }
 
 impl<T, F> Transaction for RecordTransaction<F>
@@ -59,7 +66,14 @@ where
         let key = self.update.key;
         let (mut record, before) = load(&self.update, scope)?;
         let policy = self.config.policy(record.source());
-        let facts = LoadedFacts { key, scope, compared: &self.compared, wanted: RefCell::default() };
+        let facts = LoadedFacts {
+            key,
+            source: record.source().clone(),
+            scope,
+            compared: &self.compared,
+            wanted: RefCell::default(),
+            bad: Cell::default(),
+        };
         let mut cx = Context {
             span: None,
             now: scope.now,
@@ -90,6 +104,7 @@ where
         if !facts.wanted.borrow().is_empty() {
             return Err(needs_blobs(facts.wanted.take(), Vec::new()));
         }
+        facts.bad.take().map_or(Ok(()), |bad| Err(Stop::BadRecord(bad)))?;
         let output = output.map_err(Stop::Refused)?;
         let save = |key, record, stored| {
             save(key, record, stored, &self.update, &before.blobs, scope)
@@ -180,6 +195,16 @@ impl Lookup for LoadedFacts<'_, '_> {
             Comparison::ReadAs(arrival.clone().into(), kind.map(String::from)),
             ComparisonResult::reading,
         )
+    }
+
+    fn is_erased(&self, task_id: &TaskId) -> bool {
+        let key = keys::task(&self.source, task_id);
+        // Format 1 had no erasure.
+        let value = self.scope.read(key).filter(|value| !v1::is_v1(value));
+        match value.map(|value| v2::decode(key, value)).transpose() {
+            Ok(found) => found.is_some_and(|(record, _)| record.is_task_erased()),
+            Err(defect) => self.bad.replace(Some(defect.at(key))).is_none(),
+        }
     }
 
     fn has_seen(&self, identity: Fingerprint) -> bool {

@@ -76,6 +76,18 @@ impl Scope<'_> {
         self.values.get(&update.key)?.as_ref()
     }
 
+    /// The value of another key in the same partition. If that has not been read yet, the run is repeated.
+    pub fn read(&self, key: Key) -> Option<&Bytes> {
+        let mut changes = self.changes.borrow_mut();
+        let value = self.values.get(&key);
+        if value.is_some() {
+            changes.read.push(key)
+        } else {
+            changes.unread.push(key)
+        }
+        value?.as_ref()
+    }
+
     pub fn exists(&self, key: Key) -> bool {
         let mut changes = self.changes.borrow_mut();
         let value = self.values.get(&key);

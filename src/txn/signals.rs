@@ -7,6 +7,9 @@ use tokio::sync::watch;
 
 use crate::store::{Key, Version};
 
+/// This is twice the number of callers that can wait at once.
+const MAX_RECORDS: usize = 4096;
+
 #[derive(Default)]
 pub struct Signals {
     /// These are by the name of the queue's index. Only queues from a config are ever subscribed to.
@@ -27,7 +30,12 @@ impl Signals {
     }
 
     pub fn subscribe_to_record(&self, key: Key) -> watch::Receiver<Option<Version>> {
-        self.records.lock().entry(key).or_default().subscribe()
+        let mut records = self.records.lock();
+        // Without workers nothing else removes the records that nobody waits for any more.
+        if records.len() >= MAX_RECORDS {
+            records.retain(|_, watched| watched.receiver_count() > 0);
+        }
+        records.entry(key).or_default().subscribe()
     }
 
     /// The records that someone still waits for.

@@ -75,6 +75,8 @@ pub struct ConflictView {
     /// In the answer to a decision: an effect of it that the caller may not expect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
+    #[serde(skip)]
+    pub is_task_decided: bool,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -234,6 +236,7 @@ impl ConflictView {
             actions: snapshot.actions,
             opened_at: conflict.opened_at,
             notice: None,
+            is_task_decided: conflict.is_task_decided,
             etag: record.etag(),
             expect: expectation_of(record),
             last_decision: record.task().and_then(|task| task.history.last_decision()).map(|entry| {
@@ -268,7 +271,8 @@ impl ConflictView {
     }
 
     pub fn decision_since_opening(&self) -> Option<&DecisionView> {
-        self.last_decision.as_ref().filter(|decision| decision.at >= self.opened_at)
+        // For a decision that an earlier release has stored, only its time can tell.
+        self.last_decision.as_ref().filter(|decision| self.is_task_decided || decision.at >= self.opened_at)
     }
 
     pub fn skipped(&self, detail: String) -> BulkFailure {

@@ -22,6 +22,8 @@ pub struct Summary {
     pub breakers: BreakersView,
     /// The clients whose deliveries an operator has paused.
     pub paused_clients: Vec<PauseView>,
+    /// Why the pauses cannot be read, if they cannot. All deliveries of the instance that answers then wait.
+    pub pauses_unknown: Option<String>,
     /// The calls that are paused, on all instances, because of a provider's rate limit.
     pub rate_limits: Vec<RateLimitView>,
     /// The latest catch-up of each source that has had one.

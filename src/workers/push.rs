@@ -81,12 +81,17 @@ impl Pusher {
 
     async fn push(self: Arc<Self>, mut delivery: LeasedDelivery, purpose: Purpose) {
         let turn = self.cx.stop.run_until_cancelled(self.wait_for_turn(&delivery)).await;
-        let is_held = turn.is_none() || self.pauses.is_paused(&self.recipient).await;
-        if is_held || (self.breaker.is_open() && !matches!(purpose, Purpose::Probe)) {
+        let is_held_back =
+            |is_paused| is_paused || (self.breaker.is_open() && !matches!(purpose, Purpose::Probe));
+        if turn.is_none() || is_held_back(self.pauses.is_paused(&self.recipient).await) {
             drop(turn);
-            _ = Box::pin(self.pushes.release(&delivery)).await;
+            let _ = Box::pin(self.pushes.release(&delivery)).await;
             return;
         }
+        let body = match self.pushes.body_of(&delivery).await {
+            Ok(body) => body,
+            Err(error) => return Box::pin(self.record_unsent(&delivery, error)).await,
+        };
         if self.pushes.needs_renewal(&delivery) {
             delivery = match Box::pin(self.pushes.renew(&delivery, self.notify.endpoint.timeout)).await {
                 Ok(Some(renewed)) => renewed,
@@ -94,11 +99,12 @@ impl Pusher {
                 Err(error) => return Box::pin(self.record_unsent(&delivery, error)).await,
             };
         }
-        let body = match self.pushes.body_of(&delivery).await {
-            Ok(body) => body,
-            Err(error) => return Box::pin(self.record_unsent(&delivery, error)).await,
-        };
-
+        // The steps above can be slow. A pause, an erasure or a discard that was answered meanwhile has to hold.
+        if self.pauses.is_paused(&self.recipient).await || self.pushes.is_outdated(&delivery) {
+            drop(turn);
+            let _ = Box::pin(self.pushes.release(&delivery)).await;
+            return;
+        }
         let id = ids::notification(delivery.record.key, delivery.notification().id);
         let began = self.cx.now();
         let reply = self.send(&delivery, id, body).await;

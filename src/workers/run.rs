@@ -62,7 +62,7 @@ fn start(cx: &WorkerContext, services: &Services) {
     let config = services.config.get();
     let watched = storage.clone();
     cx.spawn_loop(async move { watched.watch_records().await });
-    cx.spawn_loop(store_watch::watch(readiness.clone()));
+    cx.spawn_loop(store_watch::watch(readiness.clone(), services.pauses.clone()));
     cx.spawn_loop(upgrade::run(storage.clone(), readiness.clone()));
     cx.spawn_loop(timers::expire(storage.clone(), timers.clone()));
     delivery::start(cx, services, &config);

@@ -1,5 +1,6 @@
 //! Waits for the store at the start, and logs each change in its health once, so that the workers need not.
 
+use crate::service::outbox::pauses::Pauses;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ pub async fn admit(storage: &Storage) -> Result<(), StoreError> {
     }
 }
 
-pub async fn watch(readiness: Arc<Readiness>) {
+pub async fn watch(readiness: Arc<Readiness>, pauses: Arc<Pauses>) {
     let mut is_failing = false;
     let mut last = readiness.health().unwrap_or_default();
     loop {
@@ -49,6 +50,8 @@ pub async fn watch(readiness: Arc<Readiness>) {
                     info!("the store is available again");
                 }
                 log_change(std::mem::replace(&mut last, health), health);
+                // An idle instance has to know the pauses too, in case their shard goes away.
+                pauses.refresh().await;
             }
         }
         tokio::time::sleep(PROBE_EVERY).await;

@@ -33,7 +33,7 @@ pub async fn run(storage: Arc<Storage>, readiness: Arc<Readiness>) {
 async fn upgrade(storage: &Storage, readiness: &Readiness) -> Result<(), StoreError> {
     let store = &storage.env.store;
     while let Some(since) = store.raise_format().await? {
-        let is_last = !store.capabilities().is_shared || store.now().since(since) >= GRACE;
+        let is_last = !store.capabilities().is_shared || storage.env.now().since(since) >= GRACE;
         if !is_last && timeout(LOOK_EVERY, readiness.until_upgrade_is_wanted()).await.is_err() {
             continue;
         }

@@ -197,6 +197,11 @@ async fn redis_settings_are_watched_while_it_runs() {
     world.node().run::<()>("ACL SETUSER default -config");
     world.store += "assume_synced = true";
     assert!(world.start(ADOPT).await.metrics().await.contains("settlehook_store_synced 1"));
+    world.node().run::<()>("ACL SETUSER default +config");
+    world.node().run::<()>("CONFIG SET appendonly no");
+    world.node().run::<()>("ACL SETUSER default -config");
+    let server = world.start_again().await;
+    assert!(world.run(&["status", "--url", &server.api]).await.1.contains("append-only file is off"));
 }
 
 #[tokio::test]

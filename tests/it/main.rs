@@ -29,6 +29,7 @@ mod providers;
 mod pull;
 mod recipients;
 mod requests;
+mod safeguards;
 mod storm;
 mod support;
 mod surfaces;

@@ -25,6 +25,7 @@ pub fn show(summary: &Fields) {
                 format!("{} by {}", pause.text("/client"), pause.text("/by"))
             }),
         ),
+        ("pauses unknown", text("/pausesUnknown")),
         ("breakers", summary.pairs("/breakers/clients")),
         ("  of sources", summary.pairs("/breakers/sources")),
         (

@@ -1,6 +1,8 @@
 //! Removes what a task's records hold about a person or an order.
 
 use super::model::Record;
+use super::model::Subject;
+use crate::domain::TaskId;
 use crate::domain::context::Context;
 use crate::domain::decision::{Choice, Decision, check_note};
 use crate::domain::journal::{NotificationAction, OperatorAction};
@@ -35,7 +37,30 @@ impl Record {
         Ok(())
     }
 
-    /// Erases one record. A task then stores no further content until it is forgotten.
+    /// Erases the record of the task itself, which then stores no further content until it is forgotten. If only
+    /// other records have mentioned the task so far, this one is made to remember the erasure.
+    pub fn erase_task(&mut self, command: &EraseCommand, cx: &Context) -> Result<(), Refusal> {
+        if self.task().is_none() {
+            self.with_task(cx.now, |task| task.touch(cx));
+        }
+        self.erase(command, cx)
+    }
+
+    /// Whether it may hold content of a task.
+    pub fn mentions(&self, task_id: &TaskId) -> bool {
+        self.owning_task_id() == Some(task_id) || self.tasks_in_batch().contains(task_id)
+    }
+
+    /// The tasks that a batch which is stored whole has items of.
+    pub fn tasks_in_batch(&self) -> &[TaskId] {
+        if let Some(Subject::Unreadable(unreadable)) = &self.subject {
+            &unreadable.tasks_in_batch
+        } else {
+            &[]
+        }
+    }
+
+    /// Erases one record of a task.
     pub fn erase(&mut self, command: &EraseCommand, cx: &Context) -> Result<(), Refusal> {
         self.check_erasable(command)?;
         let EraseCommand { by, note, .. } = command.clone();
@@ -69,7 +94,7 @@ impl Record {
     }
 
     /// A message must not change between attempts, so none that loses its content is sent again.
-    pub(super) fn erase_content(&mut self) {
+    pub fn erase_content(&mut self) {
         self.journal.discard(|_, _| true);
         self.journal.messages.iter_mut().for_each(|message| message.erased = true);
         self.remove_content();

@@ -196,15 +196,7 @@ impl Record {
     }
 
     /// Keeps a callback that was answered `ignored`, once for each distinct event. Says whether it was new.
-    ///
-    /// `is_task_erased` is about the task that it mentions, if that lies in another record.
-    pub fn keep_ignored(
-        &mut self,
-        callback: &Callback,
-        reason: &str,
-        is_task_erased: bool,
-        cx: &Context,
-    ) -> bool {
+    pub fn keep_ignored(&mut self, callback: &Callback, reason: &str, cx: &Context) -> bool {
         let identity = callback.report().and_then(|report| report.suggested.identity()).unwrap_or_default();
         let id = CallbackId(callback.forwarding_identity("").part(identity.0).fingerprint());
         let is_new = self.journal.callback(id).is_none();
@@ -227,7 +219,9 @@ impl Record {
                 ..entry
             });
         }
-        if is_task_erased {
+        if callback.task_id().is_none()
+            && callback.mentioned_task_id().is_some_and(|id| cx.lookup.is_erased(id))
+        {
             self.remove_content();
         }
         is_new
@@ -237,7 +231,7 @@ impl Record {
     pub fn keep_unreadable(
         &mut self,
         callback: &UnreadableCallback,
-        is_task_erased: bool,
+        tasks_in_batch: &[TaskId],
         cx: &Context,
     ) -> ConflictId {
         let mut unreadable = match self.subject.take() {
@@ -245,6 +239,9 @@ impl Record {
             _ => Unreadable::default(),
         };
         unreadable.expires_at = cx.now + cx.policy.retention;
+        if !tasks_in_batch.is_empty() {
+            unreadable.tasks_in_batch = tasks_in_batch.into();
+        }
         let conflict =
             unreadable.conflicts.raise(ConflictKind::Unreadable, Fingerprint::default(), None, cx.now).id;
         if self.journal.callbacks.iter().all(|entry| entry.outcome != Outcome::Unreadable) {
@@ -252,7 +249,7 @@ impl Record {
             self.journal.add_callback(callback.journal_entry(conflict, cx.now, unreadable.expires_at));
         }
         self.subject = Some(Subject::Unreadable(unreadable));
-        if is_task_erased {
+        if callback.task_id.as_ref().is_some_and(|id| cx.lookup.is_erased(id)) {
             self.remove_content();
         }
         conflict

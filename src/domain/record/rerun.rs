@@ -5,6 +5,7 @@ use super::model::Record;
 use crate::domain::context::Context;
 use crate::domain::decision::{Choice, Decision};
 use crate::domain::ids::{CallbackId, TaskId};
+use crate::domain::observation::Outcome;
 use crate::domain::refusal::Refusal;
 
 /// What came of reading a stored callback again.
@@ -12,7 +13,7 @@ pub struct Rerun {
     pub callback: CallbackId,
     /// The task that the callback has turned out to mention.
     pub task_id: Option<TaskId>,
-    pub is_task_erased: bool,
+
     pub result: IngestResult<String>,
 }
 
@@ -40,6 +41,10 @@ impl Record {
     pub fn update_journal_entry(&mut self, rerun: &Rerun) {
         self.journal.set_rerun_outcome(rerun.callback, rerun.result.outcome);
         self.file_under_task(rerun);
+        // The items of a batch are now stored one by one, where the erasure of each one's task finds them.
+        if rerun.result.outcome == Outcome::Batch && self.unreadable_callback().is_some() {
+            self.erase_content();
+        }
     }
 
     /// The callback's body stays in this record, so the erasure of the task that it mentions has to find it here.
@@ -47,9 +52,6 @@ impl Record {
         let can_be_filed = self.task_id.is_none() || self.unreadable_callback().is_some();
         if can_be_filed && rerun.task_id.is_some() {
             self.task_id.clone_from(&rerun.task_id);
-            if rerun.is_task_erased {
-                self.erase_content();
-            }
         }
     }
 }

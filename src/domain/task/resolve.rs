@@ -90,10 +90,10 @@ impl Task {
             decision.seen.revision.is_none_or(|seen| seen.checked_add(1) == Some(self.revision()));
         let was_set = self.outcome().is_some_and(|outcome| outcome.via == Via::Operator);
         // With a conflict that is newer than the last decision, the same outcome again is a confirmation.
-        let decided_at = self.history.last_decision().map(|decision| decision.at);
+
         let confirms = is_etag_current
             && decision.seen.revision.is_none()
-            && self.conflicts.open().any(|conflict| Some(conflict.opened_at) > decided_at);
+            && self.conflicts.open().any(|conflict| !conflict.is_task_decided);
         if saw_last_revision && was_set && !confirms && self.has_outcome(&ruling, cx) {
             return Ok(SetResult::Repeated);
         } else if !is_etag_current {
@@ -138,6 +138,7 @@ impl Task {
             Some(_) if self.has_outcome(&ruling, cx) => (Outcome::AlreadySettled, Importance::Corrected),
             Some(_) => (Outcome::Superseded, Importance::Corrected),
         };
+        self.conflicts.open_mut().for_each(|conflict| conflict.is_task_decided = true);
         let entry = HistoryEntry::new(&ruling, outcome, importance);
         self.history.push(HistoryEntry {
             by: Some(decision.by.clone()),

@@ -182,6 +182,7 @@ pub async fn sign_in(
         Some(format!("{id}:{}", sign(token, "session", &id)?))
     });
     let Some(value) = value else {
+        services.metrics.wrong_token("console");
         let why = "that is no operator's token. A client's token does not work here";
         return Ok((StatusCode::UNAUTHORIZED, page(next, Some(why))).into_response());
     };

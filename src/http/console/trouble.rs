@@ -42,9 +42,12 @@ fn of_store(Summary { at, store, records, unserved, .. }: &Summary) -> Vec<Marku
     all
 }
 
-fn of_clients(Summary { at, notifications, paused_clients, breakers, .. }: &Summary) -> Vec<Markup> {
+fn of_clients(
+    Summary { at, notifications, paused_clients, pauses_unknown, breakers, .. }: &Summary,
+) -> Vec<Markup> {
     let pending = |client| link("/console/notifications", &[("state", Some("pending")), ("client", client)]);
     let mut all = Vec::new();
+    all.extend(pauses_unknown.as_ref().map(|why| html! { b { "All deliveries wait" } ", because it is not known who is paused. " (message(why)) }));
     all.extend((notifications.dead > 0).then(|| html! {
         a href="/console/notifications?state=dead" { (counted(notifications.dead, "dead notification")) } " did not reach the application."
     }));

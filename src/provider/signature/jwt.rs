@@ -26,6 +26,10 @@ pub(super) fn verify<'a>(scheme: &Scheme, check: &Check<'a>) -> Result<Verified<
     let (signed, header, claims, signature) =
         parse(token).ok_or_else(|| ReceiveError::Malformed(found.at.to_string(), "JWT"))?;
     let header = header.document();
+    // A token names in `crit` the extensions that have to be understood, and none is.
+    if header.root().members().any(|member| *member.name == *b"crit") {
+        return Err(ReceiveError::Malformed(found.at.to_string(), "JWT without a `crit` header"));
+    }
     let (stated, key_id) = (member(header.root(), "alg"), member(header.root(), "kid"));
 
     let mut keys = check.public_keys(scheme, None)?;

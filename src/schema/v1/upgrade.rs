@@ -237,8 +237,11 @@ impl Converter<'_> {
             event_id: None,
             event_type: None,
         };
-        let unreadable =
-            Unreadable { conflicts: self.conflicts(old.conflicts)?, expires_at: time(old.expires_at) };
+        let unreadable = Unreadable {
+            tasks_in_batch: Vec::new(),
+            conflicts: self.conflicts(old.conflicts)?,
+            expires_at: time(old.expires_at),
+        };
         let conflict = unreadable.conflicts.all.first().ok_or(Defect::Damaged)?;
         let callbacks = vec![callback.journal_entry(conflict.id, conflict.opened_at, unreadable.expires_at)];
         let journal = Journal { callbacks, ..Journal::default() };
@@ -281,6 +284,7 @@ impl Converter<'_> {
         let all = old.all.into_iter().map(|old| {
             Ok(Conflict {
                 unmet: Vec::new(),
+                is_task_decided: false,
                 id: ConflictId(Fingerprint(old.id)),
                 kind: old.kind.into(),
                 cause: Fingerprint(old.cause),

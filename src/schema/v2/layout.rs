@@ -54,7 +54,8 @@ one_of!(Subject {
     3 unreadable(unreadable: Unreadable) = (Self::Unreadable(unreadable)),
     4 dedup(expires_at: Time) = (Self::Dedup { expires_at }),
 });
-message!(Unreadable { 1 conflicts: Conflicts, 2 expires_at: Time, });
+message!(Unreadable { 1 conflicts: Conflicts, 2 expires_at: Time,
+    3 tasks_in_batch: Vec<TaskId>, });
 
 // Shared state. It is stored in the shape of a record, so its numbers continue those of `Subject`.
 
@@ -76,6 +77,7 @@ message!(Run {
     1 number: u32, 2 state: RunState, 3 since: Time, 4 until: Time, 5 is_dry: bool, 6 by: Option<String>,
     7 started_at: Time, 8 ended_at: Option<Time>, 9 pages: u32, 10 position: Option<String>, 11 due: Time,
     12 failed_tries: u32, 13 tally: Tally, 14 error: Option<String>,
+    15 checkpoint: Option<Fingerprint>,
 });
 numbered!(RunState { 0 Running, 1 Done, 2 Failed,     3 Stopped,
 });
@@ -209,6 +211,7 @@ message!(Conflict {
     5 incoming: Option<Observation>, 6 other_task: Option<TaskId>, 7 evidence: Vec<Observation>, 8 evidence_dropped: u32,
     9 seen: u32, 10 revision: u32, 11 recheck: Recheck, 12 opened_at: Time, 13 resolution: Option<Resolution>,
     14 unmet: Vec<String>,
+    15 is_task_decided: bool,
 });
 numbered!(ConflictKind {
     0 StateMismatch, 1 ResultMismatch, 2 Ownership, 3 Deadline, 4 UnknownTask, 5 Unreadable, 6 UnknownRequest,

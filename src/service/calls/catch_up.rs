@@ -88,7 +88,8 @@ impl CatchUps {
         result: PageResult,
     ) -> Result<CatchUpView> {
         let ended = self.change(update_of(source), move |catch_up, cx| {
-            catch_up.end_page(&leased, &result, cx.jitter, cx.now);
+            let page_gap = cx.policy.catching_up.map(|settings| settings.page_gap).unwrap_or_default();
+            catch_up.end_page(&leased, &result, page_gap, cx.jitter, cx.now);
             Ok(catch_up.run.clone())
         });
         view_of(source, ended.await?)

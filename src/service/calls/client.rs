@@ -45,7 +45,10 @@ impl ProviderClient {
             call.url = url;
             reply = self.send_authorized(endpoint, &call, deadline).await;
         }
-        if reply.is_rate_limit() {
+        // A submission has its own retries, which wait as long as they are asked to.
+        let asks_to_wait =
+            calls != CallKind::Submissions && reply.status == Some(503) && reply.retry_after.is_some();
+        if reply.is_rate_limit() || asks_to_wait {
             self.metrics.rate_limited(&source.name, calls.name());
             retry_store(|| self.throttles.throttle(&source.name, calls, reply.asked_wait())).await;
         }

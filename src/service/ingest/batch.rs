@@ -1,17 +1,20 @@
 //! Takes in the items of a verified batch. One that cannot be read stops no other.
 
+use crate::domain::{Arrival, SourceName, TaskId};
 use crate::schema::keys;
+use crate::service::in_order::in_order_by_task;
 use crate::txn::Update;
 use crate::txn::WhenFull;
 use futures_util::future::join_all;
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use super::intake::Ingest;
 use crate::domain::record::IngestResult;
 use crate::domain::{Outcome, UnreadableCallback, WithBlobs};
 use crate::provider::{Batch, Event, Source};
 use crate::schema::Blobs;
-use crate::txn::{Error, Result};
+use crate::txn::Result;
 use crate::view::ItemAck;
 
 /// This many unreadable items of one batch open a conflict each. The others share one.
@@ -28,48 +31,67 @@ pub struct BatchResult {
 impl Ingest {
     /// After an error some items may be stored. The provider's resend finds those to be duplicates.
     pub async fn take_batch(&self, source: &Source, Batch { items, whole }: Batch) -> Result<BatchResult> {
+        let tasks: BTreeSet<_> = items.iter().filter_map(|item| item.value.task_id().cloned()).collect();
         let mut acks = Vec::with_capacity(items.len());
-        let mut own_conflicts = 0;
-        let mut sharing = Vec::new();
-        let mut first_shared_error = None;
+        let mut unreadable = Vec::new();
         let mut bad_record = None;
         let mut items = items.into_iter().peekable();
         while items.peek().is_some() {
-            let some = items.by_ref().take(AT_ONCE).collect();
+            let some =
+                items.by_ref().take(AT_ONCE).map(|item| (item.value.task_id().cloned(), item)).collect();
             for ingested in in_order_by_task(some, |item| self.take_item(source, item)).await? {
-                // A bad record refuses the batch, so that it is sent again, but only after the other items.
-                if let Err(error @ Error::BadRecord(_)) = ingested {
-                    bad_record.get_or_insert(error);
-                    continue;
-                }
-                let (mut ack, unreadable) = ingested?;
-                match unreadable {
-                    Some((callback, blobs)) if own_conflicts < MAX_OWN_CONFLICTS => {
-                        own_conflicts += 1;
-                        ack.conflict_id = Some(self.keep_unreadable(&source.name, *callback, blobs).await?);
+                match ingested {
+                    Ok((ack, item)) => {
+                        unreadable.extend(item.map(|item| (acks.len(), item)));
+                        acks.push(ack);
                     }
-                    Some((callback, _)) => {
-                        sharing.push(acks.len());
-                        first_shared_error.get_or_insert(callback.parse_error);
-                    }
-                    None => {}
+                    // A bad record refuses the batch, so that it is sent again, but only after the other items.
+                    Err(error) => _ = bad_record.get_or_insert(error),
                 }
-                acks.push(ack);
             }
         }
-
-        let shared_error = first_shared_error.map(|first| {
-            format!("{} further items of this batch are unreadable, the first because {first}", sharing.len())
+        // The whole batch must not be stored if it holds the content of a task that has been erased.
+        let may_share =
+            unreadable.len() > MAX_OWN_CONFLICTS && !self.records.is_any_erased(&source.name, &tasks).await?;
+        let sharing = if may_share { unreadable.split_off(MAX_OWN_CONFLICTS) } else { Vec::new() };
+        for some in unreadable.chunks(AT_ONCE) {
+            let keep = |(_, (item, blobs)): &(_, (Box<UnreadableCallback>, Blobs))| {
+                self.keep_unreadable(&source.name, (**item).clone(), Vec::new(), blobs.clone())
+            };
+            for (conflict, (position, _)) in
+                join_all(some.iter().map(keep).collect::<Vec<_>>()).await.into_iter().zip(some)
+            {
+                acks[*position].conflict_id = Some(conflict?);
+            }
+        }
+        let shared_error = sharing.first().map(|(_, (first, _))| {
+            format!(
+                "{} further items of this batch are unreadable, the first because {}",
+                sharing.len(),
+                first.parse_error
+            )
         });
         if let Some(parse_error) = shared_error.clone() {
-            let WithBlobs { value: arrival, blobs } = whole;
-            let callback =
-                UnreadableCallback { arrival, parse_error, task_id: None, event_id: None, event_type: None };
-            let conflict =
-                self.keep_unreadable(&source.name, callback, self.records.storage.pack(blobs).await).await?;
-            sharing.into_iter().for_each(|position| acks[position].conflict_id = Some(conflict.clone()));
+            let conflict = self.keep_whole(&source.name, whole, parse_error, tasks).await?;
+            sharing.iter().for_each(|(position, _)| acks[*position].conflict_id = Some(conflict.clone()));
         }
         bad_record.map_or(Ok(BatchResult { items: acks, shared_error }), Err)
+    }
+
+    async fn keep_whole(
+        &self,
+        source: &SourceName,
+        WithBlobs { value: arrival, blobs }: WithBlobs<Arrival>,
+        parse_error: String,
+        tasks: BTreeSet<TaskId>,
+    ) -> Result<String> {
+        let callback =
+            UnreadableCallback { arrival, parse_error, task_id: None, event_id: None, event_type: None };
+        let key = keys::unreadable(source, &callback);
+        let blobs = self.records.storage.pack(blobs).await;
+        let conflict = self.keep_unreadable(source, callback, tasks.iter().cloned().collect(), blobs).await?;
+        self.records.follow_erasure(key, source, &tasks).await?;
+        Ok(conflict)
     }
 
     /// Applies the items of each task that has several in one commit, so that its client hears only the last outcome.
@@ -120,32 +142,4 @@ impl Ingest {
             unreadable.map(|unreadable| (unreadable, blobs)),
         ))
     }
-}
-
-/// Takes in events side by side, except that those of one task go one after the other. The results are in the
-/// events' order. A bad record is a result of its own, and any other error ends the work.
-pub(super) async fn in_order_by_task<T, F: Future<Output = Result<T>>>(
-    events: Vec<WithBlobs<Event>>,
-    take: impl Fn(WithBlobs<Event>) -> F,
-) -> Result<Vec<Result<T>>> {
-    let mut by_task = BTreeMap::<_, Vec<_>>::new();
-    for (position, event) in events.into_iter().enumerate() {
-        by_task.entry(event.value.task_id().cloned().ok_or(position)).or_default().push((position, event));
-    }
-    let take = &take;
-    let in_turn = |events: Vec<(usize, WithBlobs<Event>)>| async move {
-        let mut results = Vec::with_capacity(events.len());
-        for (position, event) in events {
-            match take(event).await {
-                Err(error) if !matches!(error, Error::BadRecord(_)) => return Err(error),
-                result => results.push((position, result)),
-            }
-        }
-        Ok(results)
-    };
-    let by_task = join_all(by_task.into_values().map(in_turn).collect::<Vec<_>>()).await;
-    let mut results: Vec<_> =
-        by_task.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-    results.sort_by_key(|(position, _)| *position);
-    Ok(results.into_iter().map(|(_, result)| result).collect())
 }

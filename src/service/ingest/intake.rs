@@ -53,7 +53,7 @@ impl Ingest {
         let blobs = self.records.storage.pack(blobs).await;
         let (result, unreadable) = self.take_if_readable(source, value, &blobs).await?;
         let Some(unreadable) = unreadable else { return Ok(result) };
-        let conflict = Box::pin(self.keep_unreadable(&source.name, *unreadable, blobs)).await?;
+        let conflict = Box::pin(self.keep_unreadable(&source.name, *unreadable, Vec::new(), blobs)).await?;
         Ok(IngestResult { conflict: Some(conflict), ..result })
     }
 
@@ -91,16 +91,16 @@ impl Ingest {
         &self,
         source: &SourceName,
         callback: UnreadableCallback,
+        tasks_in_batch: Vec<TaskId>,
         blobs: Blobs,
     ) -> Result<String> {
-        let is_task_erased = self.records.is_task_erased(source, callback.task_id.as_ref()).await?;
         let key = keys::unreadable(source, &callback);
         let update = Update::new(key, WhenFull::Refuse)
             .belonging_to(source, callback.task_id.as_ref())
             .with_blobs(blobs);
         let kept = self
             .records
-            .update(update, move |record, cx| Ok(record.keep_unreadable(&callback, is_task_erased, cx)));
+            .update(update, move |record, cx| Ok(record.keep_unreadable(&callback, &tasks_in_batch, cx)));
         Ok(ids::conflict(key, kept.await?.0))
     }
 
@@ -177,16 +177,10 @@ impl Ingest {
         if !budget.try_spend(bytes, window, self.records.now()) {
             return metrics.limit_reached(Limit::IgnoredCallbacks, &source.name);
         }
-        let keep = async {
-            // An unwanted callback is stored apart from the task that it mentions.
-            let other_task = callback.mentioned_task_id().filter(|_| callback.task_id().is_none());
-            let is_task_erased = self.records.is_task_erased(&source.name, other_task).await?;
-            let kept = self.records.update(incoming.update(), move |record, cx| {
-                Ok(record.keep_ignored(&callback, &reason, is_task_erased, cx))
-            });
-            kept.await
-        };
-        match keep.await {
+        let kept = self
+            .records
+            .update(incoming.update(), move |record, cx| Ok(record.keep_ignored(&callback, &reason, cx)));
+        match kept.await {
             Ok((true, _)) => return,
             Ok((false, _)) => {}
             Err(_) => metrics.limit_reached(Limit::IgnoredCallbacks, &source.name),

@@ -1,7 +1,7 @@
 //! Takes in the events that a catch-up has read from the provider's own list.
 
-use super::batch::in_order_by_task;
 use crate::domain::WithBlobs;
+use crate::service::in_order::in_order_by_task;
 use std::sync::Arc;
 
 use super::intake::{Incoming, Ingest};
@@ -32,6 +32,7 @@ impl Ingest {
                 move || texts.iter().filter_map(|(_, event)| reader.read_listed(event)).collect::<Vec<_>>();
             let read = self.records.env.compute(size, read).await;
             (read.len()..some.len()).for_each(|_| tally.count(Outcome::Ignored.name(), 1));
+            let read = read.into_iter().map(|event| (event.value.task_id().cloned(), event)).collect();
             for outcome in in_order_by_task(read, |event| self.take_one_listed(source, event, mode)).await? {
                 tally.count(outcome.map_or(UNUSABLE, Outcome::name), 1);
             }

@@ -1,5 +1,8 @@
 //! Reads a stored callback under today's config, and applies it. Doing that twice gives a duplicate.
 
+use crate::domain::TaskId;
+use crate::provider::Source;
+use crate::txn::unless_unusable;
 use std::sync::Arc;
 
 use super::intake::{Incoming, Ingest};
@@ -11,6 +14,35 @@ use crate::schema::keys;
 use crate::txn::{LoadedRecord, Mode, Result};
 
 impl Ingest {
+    /// What a stored callback has to be run after: the earlier callbacks of its task. All batches take turns too.
+    pub async fn turn_of_stored(
+        &self,
+        loaded: &Arc<LoadedRecord>,
+        entry: &CallbackEntry,
+    ) -> Result<Option<TaskId>> {
+        let Some(Ok((_, decoded))) = unless_unusable(self.read_stored(loaded, entry).await)? else {
+            return Ok(None);
+        };
+        Ok(decoded.into_only_event().map_or(Some(TaskId::default()), |event| event.value.task_id().cloned()))
+    }
+
+    /// The inner error says why the callback cannot be read.
+    async fn read_stored(
+        &self,
+        loaded: &Arc<LoadedRecord>,
+        entry: &CallbackEntry,
+    ) -> Result<Result<(Arc<Source>, Decoded), &'static str>> {
+        let Ok(source) = self.records.source(loaded.record.source()) else {
+            return Ok(Err("its source is no longer configured"));
+        };
+        let Some(body) = entry.arrival.body else { return Ok(Err("its body has been erased")) };
+        let (reader, arrival) = (source.clone(), entry.arrival.clone());
+        let read = self.records.storage.render(loaded, [body], move |_, contents| {
+            Ok(reader.read_again(&arrival, contents.bytes(body)?))
+        });
+        Ok(Ok((source, read.await?)))
+    }
+
     /// The caller stores the result in the callback's own record.
     pub async fn rerun(
         &self,
@@ -19,24 +51,13 @@ impl Ingest {
         mode: Mode,
     ) -> Result<Rerun> {
         let without_task = |outcome, reason: &str| {
-            Ok(Rerun {
-                callback: entry.id,
-                task_id: None,
-                is_task_erased: false,
-                result: IngestResult::new(outcome, reason),
-            })
+            Ok(Rerun { callback: entry.id, task_id: None, result: IngestResult::new(outcome, reason) })
         };
-        let Ok(source) = self.records.source(loaded.record.source()) else {
-            return without_task(Outcome::Unreadable, "its source is no longer configured");
+        let (source, decoded) = match self.read_stored(loaded, entry).await? {
+            Ok(read) => read,
+            Err(why) => return without_task(Outcome::Unreadable, why),
         };
-        let Some(body) = entry.arrival.body else {
-            return without_task(Outcome::Unreadable, "its body has been erased");
-        };
-        let (reader, arrival) = (source.clone(), entry.arrival.clone());
-        let read = self.records.storage.render(loaded, [body], move |_, contents| {
-            Ok(reader.read_again(&arrival, contents.bytes(body)?))
-        });
-        let event = match read.await? {
+        let event = match decoded {
             Decoded::Batch(batch) if batch.items.len() != 1 => {
                 let error = if mode == Mode::Commit {
                     self.apply_by_task(&source, &batch).await?;
@@ -68,9 +89,6 @@ impl Ingest {
                 (callback.mentioned_task_id().cloned(), result)
             }
         };
-        // Only a rerun that is stored has content to erase.
-        let is_task_erased =
-            mode == Mode::Commit && self.records.is_task_erased(&source.name, task_id.as_ref()).await?;
-        Ok(Rerun { callback: entry.id, task_id, is_task_erased, result })
+        Ok(Rerun { callback: entry.id, task_id, result })
     }
 }

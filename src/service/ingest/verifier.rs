@@ -1,5 +1,7 @@
 //! Verifies and reads a request, and fetches the provider's keys where that needs them.
 
+use crate::env::{LARGE_WORK_BYTES, LargeWorkTurns};
+use futures_util::future::OptionFuture;
 use std::sync::Arc;
 
 use derive_new::new;
@@ -23,6 +25,9 @@ pub struct Verifier {
     metrics: Arc<Metrics>,
     #[new(default)]
     provider_keys: Registry<SourceName, KeyCache>,
+    /// A source has only so many bodies in the queue for large work, so that sources take turns there.
+    #[new(default)]
+    large_work: Registry<SourceName, LargeWorkTurns>,
 }
 
 impl Verifier {
@@ -53,6 +58,8 @@ impl Verifier {
         // A batch of tiny items takes far more work than its size.
         let factor = if source.item_pointers.is_empty() { 1 } else { BATCH_WORK_FACTOR };
         let work = source.decoder.work(&request.body) * factor;
+        let turns = (work > LARGE_WORK_BYTES).then(|| self.large_work.get(&source.name));
+        let _turn = OptionFuture::from(turns.as_ref().map(|turns| turns.0.acquire())).await;
         self.env
             .compute(work, move || source.verify_and_parse(&request, keys.as_deref(), now, source.tolerance))
             .await

@@ -1,5 +1,9 @@
 //! Shows stored callbacks, and runs those again that decided nothing.
 
+use crate::service::in_order::in_order_by_task;
+use crate::service::lists::Row;
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -97,16 +101,21 @@ impl Callbacks {
             filter.select(entry, &loaded.record).map(found).collect()
         };
         let Page { items: rows, next } = self.lists.page(listing, filter.window(), &paging, select).await?;
+        let view_of =
+            |row: &Row<CallbackEntry>| CallbackView::new(row.record.key, &row.record.record, &row.value);
+        let rows: Vec<_> = rows.into_iter().filter(|row| rules.includes(&view_of(row).id)).collect();
+        let turns = rows.iter().map(|row| self.turn_of(row)).collect::<Vec<_>>();
+        let by_task: Vec<_> = try_join_all(turns).await?.into_iter().zip(0..).collect();
+        // A batch can hold the items of any task, so nothing runs beside one.
+        let has_batch = by_task.iter().any(|(turn, _)| *turn == Some(TaskId::default()));
+        let by_task = by_task
+            .into_iter()
+            .map(|(turn, position)| (if has_batch { Some(TaskId::default()) } else { turn }, position));
+        let rerun = |position: usize| self.rerun_and_record(&rows[position], mode, by).map(unless_unusable);
         let mut items = Vec::new();
-        // They go one by one, because the order of a task's callbacks can matter.
-        for row in rows {
-            let CallbackView { id, task_id, event_id, .. } =
-                CallbackView::new(row.record.key, &row.record.record, &row.value);
-            let mut outcome = rules.includes(&id).then_some(Outcome::Duplicate);
-            if outcome.is_some() && row.value.can_be_rerun() {
-                outcome = unless_unusable(self.rerun_and_record(&row.record, &row.value, mode, by).await)?;
-            }
-            items.extend(outcome.map(|outcome| RerunView { id, about: task_id.or(event_id), outcome }));
+        for (outcome, row) in in_order_by_task(by_task.collect(), rerun).await?.into_iter().zip(&rows) {
+            let CallbackView { id, task_id, event_id, .. } = view_of(row);
+            items.extend(outcome?.map(|outcome| RerunView { id, about: task_id.or(event_id), outcome }));
         }
         if mode != Mode::DryRun {
             tracing::info!(by, count = items.len(), "callbacks run again");
@@ -114,18 +123,32 @@ impl Callbacks {
         Ok(Page { items, next })
     }
 
+    async fn turn_of(&self, row: &Row<CallbackEntry>) -> Result<Option<TaskId>> {
+        if row.value.can_be_rerun() {
+            self.ingest.turn_of_stored(&row.record, &row.value).await
+        } else {
+            Ok(None)
+        }
+    }
+
     async fn rerun_and_record(
         &self,
-        loaded: &Arc<LoadedRecord>,
-        entry: &CallbackEntry,
+        Row { record: loaded, value: entry, .. }: &Row<CallbackEntry>,
         mode: Mode,
         by: &str,
     ) -> Result<Outcome> {
+        if !entry.can_be_rerun() {
+            return Ok(Outcome::Duplicate);
+        }
         let rerun = self.ingest.rerun(loaded, entry, mode).await?;
-        let outcome = rerun.result.outcome;
+        let (outcome, tasks) = (rerun.result.outcome, rerun.task_id.iter().cloned().collect());
         if mode == Mode::Commit && loaded.record.is_changed_by(&rerun) {
             let (update, by) = (Update::new(loaded.key, WhenFull::Allow), by.to_owned());
-            self.records.update(update, move |record, cx| record.conclude_rerun(&rerun, &by, cx)).await?;
+            let (_, filed) =
+                self.records.update(update, move |record, cx| record.conclude_rerun(&rerun, &by, cx)).await?;
+            if filed.record.task().is_none() {
+                self.records.follow_erasure(loaded.key, loaded.record.source(), &tasks).await?;
+            }
         }
         Ok(outcome)
     }

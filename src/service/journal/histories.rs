@@ -1,11 +1,12 @@
 //! Shows everything that is stored about one task, or erases its content. Both go through all of its records.
 
+use crate::txn::{Error, LoadedRecord};
 use std::sync::Arc;
 
 use derive_new::new;
 
 use crate::domain::record::EraseCommand;
-use crate::domain::{Refusal, SourceName, Task, TaskId};
+use crate::domain::{Refusal, SourceName, TaskId};
 use crate::schema::keys;
 use crate::service::filters::bad_cursor;
 use crate::service::filters::{Paging, Window};
@@ -68,52 +69,57 @@ impl Histories {
         Ok(timeline)
     }
 
-    /// The task's own record goes first, so that it stores nothing further. If a later record fails, the same
-    /// call again finishes the work.
+    /// The task's own record is erased first, which stops every other record from storing its content. Only then are
+    /// those listed, so none can be missed. If one of them fails, the same call again finishes the work.
     pub async fn erase(
         &self,
         source: &SourceName,
         task_id: &TaskId,
         command: EraseCommand,
     ) -> Result<ErasedView> {
-        let task_key = keys::task(source, task_id);
-        // An erasure must not report success while a record that cannot be read may still hold the content.
-        for key in self.lists.keys_of_task(Some(source), task_id).await? {
-            self.records.storage.load(key).await?;
-        }
-        let mut records = self.lists.records_of_task(Some(source), task_id).await?;
+        let records = self.records_to_erase(source, task_id).await?;
         if records.is_empty() {
             return Err(Refusal::NotFound("task").into());
         }
         records.iter().try_for_each(|loaded| loaded.record.check_erasable(&command))?;
-        records.sort_by_key(|loaded| loaded.key != task_key);
-
-        let mut view = ErasedView {
+        let (task_key, own_command) = (keys::task(source, task_id), command.clone());
+        let update = Update::new(task_key, WhenFull::Allow).belonging_to(source, Some(task_id));
+        let erased = self.records.update(update, move |record, cx| {
+            let was_leased = record.journal().has_lease();
+            record.erase_task(&own_command, cx).map(|()| was_leased)
+        });
+        let (mut was_leased, erased) = erased.await?;
+        // A record that has appeared since the check must not keep its content for the sake of its conflict.
+        let command = EraseCommand { force: true, ..command };
+        for loaded in
+            self.records_to_erase(source, task_id).await?.iter().filter(|loaded| loaded.key != task_key)
+        {
+            let command = command.clone();
+            let erased = self.records.update(Update::new(loaded.key, WhenFull::Allow), move |record, cx| {
+                let was_leased = record.journal().has_lease();
+                record.erase(&command, cx).map(|()| was_leased)
+            });
+            was_leased |= erased.await?.0;
+        }
+        self.hand_off.invalidate_leases(was_leased).await;
+        tracing::info!(source = &**source, task_id = &**task_id, by = command.by, "task erased");
+        let task = erased.record.task().ok_or(Error::Changed)?;
+        Ok(ErasedView {
             source: source.to_string(),
             task_id: task_id.to_string(),
-            state: None,
-            revision: 0,
-            erased_at: self.records.now(),
-        };
-        for loaded in records {
-            let command = command.clone();
-            let (_, erased) = self
-                .records
-                .update(Update::new(loaded.key, WhenFull::Allow), move |record, cx| {
-                    record.erase(&command, cx)
-                })
-                .await?;
-            self.hand_off.invalidate_leases();
-            if let Some(task @ Task { erasure: Some(erasure), .. }) = erased.record.task() {
-                view = ErasedView {
-                    state: task.visible_state(),
-                    revision: task.revision(),
-                    erased_at: erasure.at,
-                    ..view
-                };
-            }
+            state: task.visible_state(),
+            revision: task.revision(),
+            erased_at: task.erasure.as_ref().map_or(self.records.now(), |erasure| erasure.at),
+        })
+    }
+
+    /// An erasure must not report success while a record that cannot be read may still hold the content.
+    async fn records_to_erase(&self, source: &SourceName, task_id: &TaskId) -> Result<Vec<LoadedRecord>> {
+        let mut records = Vec::new();
+        for key in self.lists.keys_of_task(Some(source), task_id).await? {
+            records.extend(self.records.storage.load(key).await?);
         }
-        tracing::info!(source = view.source, task_id = view.task_id, by = command.by, "task erased");
-        Ok(view)
+        records.retain(|loaded| loaded.record.source() == source && loaded.record.mentions(task_id));
+        Ok(records)
     }
 }

@@ -106,6 +106,7 @@ impl ConflictQueue {
             _ => {}
         }
 
+        let filed_under = rerun.iter().filter_map(|rerun| rerun.task_id.clone()).collect();
         let update =
             Update::new(key, WhenFull::Allow).with_blobs(self.records.storage.pack(decision.blobs()).await);
         let resolved = self.records.update(update, move |record, cx| {
@@ -113,6 +114,7 @@ impl ConflictQueue {
             record.resolve(id, &decision, cx)
         });
         let (set_result, resolved) = resolved.await?;
+        self.records.follow_erasure(key, loaded.record.source(), &filed_under).await?;
         if action == Action::Bind && self.claims.finish(&resolved).await?.is_some() {
             return Err(Refusal::Taken("this task has just become another client's or request's").into());
         }

@@ -59,6 +59,7 @@ impl Status {
             notifications,
             breakers: self.breakers.view(),
             paused_clients,
+            pauses_unknown: self.pauses.why_unknown().await,
             rate_limits,
             catch_ups,
             unserved: unserved(&queues, &config),

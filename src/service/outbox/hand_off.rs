@@ -24,6 +24,9 @@ use crate::txn::{LoadedRecord, Mode};
 /// Progress that has waited longer than this may have been overtaken.
 const PROGRESS_IS_FRESH_FOR: Duration = Duration::from_millis(50);
 
+/// A push begins within this time of its lease, which then still covers the whole call.
+const LEASE_IS_FRESH_FOR: Duration = Duration::from_millis(LEASE_MARGIN.as_millis() as u64 / 2);
+
 type Channels = BTreeMap<Recipient, Arc<DeliveryChannel>>;
 
 #[derive(new)]
@@ -86,17 +89,25 @@ impl HandOff {
         Offer { channels, pauses: self.pauses.last_known(), lease: self.new_lease(self.env.random()) }
     }
 
-    /// Has every notification that this instance has leased checked again before it is pushed.
-    pub fn invalidate_leases(&self) {
+    /// Completes once no instance can begin a push under a lease that was taken before a removal.
+    pub async fn invalidate_leases(&self, was_leased: bool) {
         self.invalidation_epoch.fetch_add(1, SeqCst);
+        if self.env.store.capabilities().is_shared && was_leased {
+            tokio::time::sleep(LEASE_IS_FRESH_FOR).await;
+        }
     }
 
     /// Whether the lease has to be renewed before the push, because it may not cover a whole call any more,
     /// or because the notification may no longer be wanted.
     pub(super) fn needs_renewal(&self, delivery: &LeasedDelivery) -> bool {
         let is_progress = delivery.message().topic == Topic::TaskProgress;
-        let fresh_for = if is_progress { PROGRESS_IS_FRESH_FOR } else { LEASE_MARGIN / 2 };
-        delivery.lease.asked_at.elapsed() > fresh_for
+        self.is_outdated(delivery)
+            || (is_progress && delivery.lease.asked_at.elapsed() > PROGRESS_IS_FRESH_FOR)
+    }
+
+    /// Whether no push may begin under this lease any more.
+    pub(super) fn is_outdated(&self, delivery: &LeasedDelivery) -> bool {
+        delivery.lease.asked_at.elapsed() >= LEASE_IS_FRESH_FOR
             || delivery.lease.epoch != self.invalidation_epoch.load(SeqCst)
     }
 
@@ -111,7 +122,7 @@ impl Offer {
         let mut leased = SmallVec::new();
         record.lease_new_notifications(self.lease.id, now, |recipient, id| {
             let channel = self.channels.as_ref()?.get(recipient)?;
-            let is_held_back = channel.breaker.is_open() || self.pauses.pauses.of(recipient).is_some();
+            let is_held_back = channel.breaker.is_open() || self.pauses.holds(recipient);
             let slot = (!is_held_back).then(|| channel.slots.clone().try_acquire_owned().ok())??;
             leased.push((channel.clone(), id, slot));
             Some(channel.timeout)

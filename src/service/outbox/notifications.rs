@@ -200,12 +200,12 @@ impl Notifications {
         let (own_key, id) = ids::parse_notification(text)?;
         let key = self.find_notification(own_key, id).await?.key;
         let operator = by.to_owned();
-        self.records
-            .update_notification(Update::new(key, WhenFull::Allow), id, move |record, cx| {
-                record.discard_notification(id, discard, &operator, cx)
-            })
-            .await?;
-        self.hand_off.invalidate_leases();
+        let discarded =
+            self.records.update_notification(Update::new(key, WhenFull::Allow), id, move |record, cx| {
+                let was_leased = record.journal().has_lease();
+                record.discard_notification(id, discard, &operator, cx).map(|()| was_leased)
+            });
+        self.hand_off.invalidate_leases(discarded.await?.0).await;
         tracing::info!(id = text, by, "notification discarded");
         Ok(())
     }

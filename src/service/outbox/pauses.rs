@@ -1,8 +1,11 @@
 //! Holds back a recipient's deliveries on all instances.
 //!
 //! An instance goes by what it has read for [`FRESH_FOR`], and the call that pauses waits for as long.
-//! So no instance begins an attempt once that call has returned.
+//! So no instance begins an attempt once that call has returned. While the pauses cannot be read, all deliveries wait.
 
+use crate::service::readiness::Readiness;
+use crate::store::StoreError;
+use crate::txn::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,14 +22,15 @@ use crate::txn::{Result, Update, WhenFull};
 use crate::view::PauseView;
 
 const FRESH_FOR: Duration = Duration::from_millis(250);
-/// While the pauses cannot be read, deliveries go by the last that were, and wait for the store only now and then.
-const READ_TIMEOUT: Duration = Duration::from_millis(500);
-const GAP_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// While a part of a Cluster is absent, a read that takes longer than this is taken to be for that part.
+const SHARD_TIMEOUT: Duration = Duration::from_millis(500);
+const GAP_WHILE_ABSENT: Duration = Duration::from_secs(5);
 
 #[derive(new)]
 pub struct Pauses {
     states: Arc<States>,
     breakers: Arc<Breakers>,
+    readiness: Arc<Readiness>,
     #[new(default)]
     known: ArcSwap<KnownPauses>,
     /// One caller reads the pauses, while the others wait for its result.
@@ -39,6 +43,16 @@ pub struct Pauses {
 pub(super) struct KnownPauses {
     pub pauses: DeliveryPauses,
     fresh_until: Option<Instant>,
+    /// Whether `pauses` has ever been read.
+    was_read: bool,
+    /// Why the latest read failed, if it did.
+    failure: Option<String>,
+}
+
+impl KnownPauses {
+    pub fn holds(&self, recipient: &Recipient) -> bool {
+        self.failure.is_some() || self.pauses.of(recipient).is_some()
+    }
 }
 
 impl Pauses {
@@ -78,12 +92,19 @@ impl Pauses {
         Ok(PauseView::new(&recipient, None))
     }
 
+    /// Whether a recipient is paused, or may be.
     pub async fn is_paused(&self, recipient: &Recipient) -> bool {
         if self.known.load().fresh_until <= Some(Instant::now()) {
             // The future is boxed because it is large, and each push would otherwise carry it.
-            Box::pin(self.read()).await;
+            Box::pin(self.refresh()).await;
         }
-        self.known.load().pauses.of(recipient).is_some()
+        self.known.load().holds(recipient)
+    }
+
+    /// Why all deliveries wait, if they do.
+    pub async fn why_unknown(&self) -> Option<String> {
+        self.refresh().await;
+        self.known.load().failure.clone()
     }
 
     pub async fn wait_until_resumed(&self, recipient: &Recipient) {
@@ -102,17 +123,30 @@ impl Pauses {
         self.known.load_full()
     }
 
-    async fn read(&self) {
+    /// Reads the pauses, unless that has been done a moment ago.
+    pub async fn refresh(&self) {
+        let asked_at = Instant::now();
         let _turn = self.reading.lock().await;
-        let began = Instant::now();
-        if self.known.load().fresh_until > Some(began) {
+        let (began, last) = (Instant::now(), self.known.load_full());
+        if last.fresh_until > Some(asked_at) {
             return;
         }
-        let (pauses, fresh_for) = match timeout(READ_TIMEOUT, self.states.load(keys::DELIVERY_PAUSES)).await {
-            Ok(Ok(stored)) => (stored.unwrap_or_default(), FRESH_FOR),
-            _ => (self.known.load().pauses.clone(), GAP_AFTER_FAILURE),
+        // Nobody can pause while the shard that holds the pauses is absent, so the last that were read still hold.
+        let may_keep_last =
+            last.was_read && self.readiness.health().is_some_and(|health| health.failing_shards > 0);
+        let read = self.states.load::<DeliveryPauses>(keys::DELIVERY_PAUSES);
+        let read = if may_keep_last {
+            timeout(SHARD_TIMEOUT, read).await.unwrap_or(Err(StoreError::timeout().into()))
+        } else {
+            read.await
         };
-        self.known.store(Arc::new(KnownPauses { pauses, fresh_until: Some(began + fresh_for) }));
+        let (pauses, failure, fresh_until) = match read {
+            Ok(stored) => (stored.unwrap_or_default(), None, began + FRESH_FOR),
+            Err(Error::Store(_)) if may_keep_last => (last.pauses.clone(), None, began + GAP_WHILE_ABSENT),
+            Err(error) => (last.pauses.clone(), Some(error.to_string()), Instant::now() + FRESH_FOR),
+        };
+        let was_read = last.was_read || failure.is_none();
+        self.known.store(Arc::new(KnownPauses { pauses, fresh_until: Some(fresh_until), was_read, failure }));
     }
 
     fn known_recipient(&self, name: &str) -> Result<Recipient, Refusal> {

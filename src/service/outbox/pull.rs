@@ -169,11 +169,11 @@ impl Pulls {
         max: usize,
         settings: Pull,
     ) -> Result<Vec<PulledView>> {
+        let locks = self.locks.get(client);
+        let _turn = locks.leasing.lock().await;
         if self.pauses.is_paused(&Recipient::Client(client.clone())).await {
             return Ok(Vec::new());
         }
-        let locks = self.locks.get(client);
-        let _turn = locks.leasing.lock().await;
         let mut known_bad = 0;
         loop {
             let due = self.due_entries(queues, max, known_bad).await?;

@@ -38,6 +38,10 @@ impl Pushes {
         self.hand_off.needs_renewal(delivery)
     }
 
+    pub fn is_outdated(&self, delivery: &LeasedDelivery) -> bool {
+        self.hand_off.is_outdated(delivery)
+    }
+
     /// Extends a lease. This gives `None` if the notification has passed to another, or is no longer wanted.
     pub async fn renew(
         &self,

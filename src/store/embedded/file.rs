@@ -42,13 +42,14 @@ impl DatabaseFile {
             if let Some(database) = &*self.database.read() {
                 break work(database);
             }
+            // Opening never creates the file. One that has vanished must not pass for an empty store.
             let mut slot = self.database.write();
             if slot.is_none() {
-                let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
+                let database = Database::builder().set_cache_size(CACHE_BYTES).open(&self.path)?;
                 if self.is_full() && set_reserve(&database, 0).is_err() {
                     // Reads still work, once it has been opened again.
                     drop(database);
-                    *slot = Some(Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?);
+                    *slot = Some(Database::builder().set_cache_size(CACHE_BYTES).open(&self.path)?);
                 } else {
                     *slot = Some(database);
                 }
@@ -96,4 +97,20 @@ fn set_reserve(database: &Database, pages: u32) -> Result<(), redb::Error> {
         }
     }
     Ok(write.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_has_vanished_is_not_made_anew() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store");
+        drop(Database::create(&path).unwrap());
+        let file = DatabaseFile::new(path.clone());
+        file.run(|_| Err::<(), _>(redb::Error::PreviousIo)).unwrap_err();
+        std::fs::remove_file(&path).unwrap();
+        assert!(file.run(|_| Ok(())).is_err() && !path.exists());
+    }
 }

@@ -10,7 +10,7 @@ use redb::{CompactionMode, Database};
 
 use crate::store::contract::StoreError;
 
-const FILE_NAME: &str = "settlehook.redb";
+pub(super) const FILE_NAME: &str = "settlehook.redb";
 const LOCK_NAME: &str = "lock";
 
 /// A folder that no other process can use, even while its database is closed.

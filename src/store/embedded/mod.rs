@@ -4,6 +4,7 @@ mod file;
 mod folder;
 #[cfg(test)]
 mod power_cuts;
+mod salvage;
 mod tables;
 
 use std::path::Path;
@@ -25,9 +26,11 @@ use super::interface::{Capabilities, Store};
 use super::key::Key;
 use crate::domain::Time;
 
+pub use self::salvage::Salvage;
+
 const SCAN_PAGE: usize = 256;
 /// redb panics on a page that is not what its parent says. This is reported in place of that.
-const BAD_PAGE: &str = "a page of its file cannot be read; restore a backup";
+const BAD_PAGE: &str = "a page of its file cannot be read";
 
 pub struct Embedded {
     pub(super) file: Arc<DatabaseFile>,
@@ -54,7 +57,10 @@ impl Embedded {
             folder.create_file(|database| tables::create(database, &Format::current(1)))?;
         }
         let file = DatabaseFile::new(folder.file());
-        let found = file.run(tables::format).map_err(|error| folder.error(error))?;
+        let found = file.run(tables::format).map_err(|error| match error {
+            redb::Error::Corrupted(why) => StoreError::Corrupt(why),
+            error => folder.error(error),
+        })?;
         Format::parse(found.unwrap_or_default().as_bytes(), 1)?;
         // A store that is full from the start can still be drained.
         _ = file.make_reserve();
@@ -96,8 +102,8 @@ impl Store for Embedded {
         Capabilities { parallel_commits: 1, is_shared: false, needs_fence: false }
     }
 
-    fn now(&self) -> Time {
-        system_time()
+    fn clock(&self) -> Option<Time> {
+        Some(system_time())
     }
 
     async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {

@@ -21,8 +21,8 @@ use crate::store::format::Format;
 use crate::store::key::Key;
 
 const FORMAT: TableDefinition<&str, &str> = TableDefinition::new("format");
-const KEYS: TableDefinition<&[u8], u64> = TableDefinition::new("keys");
-const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
+pub(super) const KEYS: TableDefinition<&[u8], u64> = TableDefinition::new("keys");
+pub(super) const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 
 const INDEX_PREFIX: &str = "index:";
 

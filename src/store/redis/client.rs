@@ -52,12 +52,17 @@ impl Redis {
         Self {
             settings: settings.clone(),
             shards: (0..count).map(|number| Shard::new(&settings.prefix, number)).collect(),
-            clock: ServerClock::new(crate::store::contract::system_time()),
+            clock: ServerClock::default(),
             emptied_at: ArcSwapOption::empty(),
             has_connected: AtomicBool::new(false),
             connection: ArcSwapOption::empty(),
             connecting: Mutex::default(),
         }
+    }
+
+    /// Takes the reply to `TIME`.
+    pub(super) fn observe_clock(&self, (seconds, micros): (u64, u64)) {
+        self.clock.observe(Time::from_millis(seconds.saturating_mul(1000).saturating_add(micros / 1000)));
     }
 
     pub fn waits_for_replicas(&self) -> bool {
@@ -151,10 +156,10 @@ impl Redis {
         let replies =
             connection.send(redis::pipe().cmd("TIME").get(&name), shard.route(), Lane::Write).await?;
         let (time, mut found): (_, Option<Vec<u8>>) = parse(Value::Array(replies))?;
-        self.clock.observe(time);
+        self.observe_clock(time);
         if found.is_none() {
             if self.has_connected.load(Relaxed) {
-                self.emptied_at.store(Some(self.clock.now().into()));
+                self.emptied_at.store(self.clock.now().map(Arc::new));
             }
             let format = Format::current(self.shards.len()).text();
             let replies = connection

@@ -1,7 +1,13 @@
 //! A connection to Redis that hides its topology.
 
+use crate::store::tls::{Check, client_config};
 use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClientBuilder;
@@ -208,14 +214,30 @@ async fn open(
     settings: &RedisSettings,
     lane: Lane,
 ) -> RedisResult<MultiplexedConnection> {
-    let client = match certificates(settings) {
-        Some(certificates) => Client::build_with_tls(info, certificates)?,
-        None => Client::open(info)?,
-    };
     let config = AsyncConnectionConfig::new()
         .set_connection_timeout(Some(CONNECT_TIMEOUT))
         .set_response_timeout(Some(lane.timeout()));
-    client.get_multiplexed_async_connection_with_config(&config).await
+    let ConnectionAddr::TcpTls { host, port, .. } = info.addr() else {
+        return Client::open(info)?.get_multiplexed_async_connection_with_config(&config).await;
+    };
+    let stream = tokio::time::timeout(CONNECT_TIMEOUT, connect_tls(host, *port, settings))
+        .await
+        .map_err(io::Error::from)??;
+    let (connection, driver) =
+        MultiplexedConnection::new_with_config(info.redis_settings(), stream, config).await?;
+    tokio::spawn(driver);
+    Ok(connection)
+}
+
+/// The `redis` crate's own TLS cannot trust a self-signed certificate that is marked as an authority's.
+async fn connect_tls(host: &str, port: u16, settings: &RedisSettings) -> io::Result<TlsStream<TcpStream>> {
+    let check = if settings.is_insecure { Check::Nothing } else { Check::IssuerAndName };
+    let config = client_config(check, settings.ca.as_deref()).map_err(io::Error::other)?;
+    let tcp = TcpStream::connect((host, port)).await?;
+    tcp.set_nodelay(true)?;
+    TlsConnector::from(Arc::new(config))
+        .connect(host.to_owned().try_into().map_err(io::Error::other)?, tcp)
+        .await
 }
 
 fn certificates(settings: &RedisSettings) -> Option<TlsCertificates> {
@@ -224,7 +246,12 @@ fn certificates(settings: &RedisSettings) -> Option<TlsCertificates> {
 
 fn tcp((host, port): &Address, settings: &RedisSettings) -> ConnectionAddr {
     if settings.tls {
-        ConnectionAddr::TcpTls { host: host.clone(), port: *port, insecure: false, tls_params: None }
+        ConnectionAddr::TcpTls {
+            host: host.clone(),
+            port: *port,
+            insecure: settings.is_insecure,
+            tls_params: None,
+        }
     } else {
         ConnectionAddr::Tcp(host.clone(), *port)
     }

@@ -59,6 +59,24 @@ async fn inspect_primary(
             "Redis {version} is too old; use Redis 7 or later, or Valkey"
         )));
     }
+    if field("dragonfly_version").is_some() {
+        return Err(StoreError::Misconfigured(
+            "this server is Dragonfly, which cannot run settlehook's script; use Redis or Valkey".into(),
+        ));
+    }
+    if settings.wait_replicas > 0
+        && let Err(error) = connection.ask(primary, cmd("WAIT").arg(0).arg(1)).await
+        && error.code() == Some("ERR")
+        && error.to_string().contains("unknown command")
+    {
+        return Err(StoreError::Misconfigured(
+            "this server has no WAIT command; remove `store.wait_replicas`".into(),
+        ));
+    }
+    if field("upstash_version").is_some() {
+        let why = "this server is Upstash, where a read can miss another connection's write; settlehook is not tested on it";
+        return Ok((DurabilityLevel::Unknown, why.into()));
+    }
     if field("cluster_enabled").as_deref() == Some("1") && !connection.is_cluster() {
         return Err(StoreError::Misconfigured(
             "this Redis is part of a Cluster; use a redis+cluster:// URL".into(),
@@ -79,6 +97,10 @@ fn grade(aof_enabled: Option<&str>, config: &HashMap<String, String>, settings: 
     use DurabilityLevel::{Synced, Unknown, Weak};
     let setting = |name: &str| config.get(name).map(String::as_str);
     match (aof_enabled, setting("appendfsync")) {
+        (Some("0"), None) if settings.assume_synced => (
+            Synced,
+            "Redis reports that its append-only file is off, and only the config's `assume_synced` says that it keeps commits in another way".into(),
+        ),
         (_, None) if settings.assume_synced => (Synced, "Redis does not tell its `appendfsync`, and the config has `assume_synced`".into()),
         (Some("0"), _) => (
             Weak,

@@ -29,7 +29,7 @@ impl Store for Redis {
         }
     }
 
-    fn now(&self) -> Time {
+    fn clock(&self) -> Option<Time> {
         self.clock.now()
     }
 

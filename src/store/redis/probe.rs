@@ -64,7 +64,7 @@ impl Redis {
         if let Ok((time, format)) =
             replies.and_then(|replies| parse::<(_, Option<Vec<u8>>)>(Value::Array(replies)))
         {
-            self.clock.observe(time);
+            self.observe_clock(time);
             if format.is_none_or(|found| Format::parse(&found, self.shards.len()).is_err()) {
                 // Connecting again refuses a newer format. For a lost record, it notes the loss and writes it anew.
                 self.disconnect(&connection);

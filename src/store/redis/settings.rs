@@ -8,6 +8,8 @@ use percent_encoding::percent_decode_str;
 pub struct RedisSettings {
     pub topology: Topology,
     pub tls: bool,
+    /// Whether the server's certificate goes unchecked.
+    pub is_insecure: bool,
     pub username: Option<String>,
     pub password: Option<String>,
     pub database: i64,
@@ -44,7 +46,9 @@ impl RedisSettings {
         const SCHEMES: &str =
             "must begin with redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://";
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let (scheme, rest) = url.trim().split_once("://").ok_or(SCHEMES)?;
+        let (url, is_insecure) =
+            url.trim().strip_suffix("#insecure").map_or((url.trim(), false), |url| (url, true));
+        let (scheme, rest) = url.split_once("://").ok_or(SCHEMES)?;
         let (credentials, rest) =
             rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
         let (username, password) = credentials.split_once(':').unwrap_or((credentials, ""));
@@ -86,6 +90,7 @@ impl RedisSettings {
         Ok(Self {
             topology,
             tls: scheme.starts_with("rediss"),
+            is_insecure,
             username: Some(username).filter(|name| !name.is_empty()),
             password: Some(password).filter(|password| !password.is_empty()),
             database: if database.is_empty() {

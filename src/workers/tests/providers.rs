@@ -70,10 +70,10 @@ async fn polling_goes_on_after_the_clock_was_a_day_ahead() {
     instance.register("T-1", None).await;
     let right = instance.store().epoch;
     instance.store().epoch = right + 24 * HOUR;
-    sleep(3 * SECOND).await;
+    sleep(13 * SECOND).await;
     instance.store().epoch = right;
     let before = instance.calls("/tasks/T-1").len();
-    sleep(30 * SECOND).await;
+    sleep(40 * SECOND).await;
     assert!(before > 0 && instance.calls("/tasks/T-1").len() > before + 10);
     instance.check().await;
 }

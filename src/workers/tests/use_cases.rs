@@ -2,7 +2,9 @@
 
 use super::*;
 use crate::domain::{Action, ResolveCommand, State};
+use crate::schema::keys;
 use crate::service::tasks::tracking::Report;
+use crate::txn::{Transactions, Update, WhenFull};
 
 #[tokio::test(start_paused = true)]
 async fn a_task_id_that_is_used_again_after_remember_is_still_told() {
@@ -79,4 +81,19 @@ async fn racing_callbacks_are_decided_in_one_group_and_notify_once() {
     sleep(SECOND).await;
     assert_eq!(instance.told().len(), 1);
     instance.check().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_one_decision_fails_no_other_of_its_group() {
+    let instance = Instance::start("", ADOPT);
+    let transactions = Transactions::new(instance.services.storage.clone());
+    let update = |is_faulty: bool| {
+        let update = Update::new(keys::task(&"exports".into(), &"T-1".into()), WhenFull::Refuse);
+        transactions.update_record(update, instance.services.config.get(), move |_, _| {
+            assert!(!is_faulty, "this decision has a bug");
+            Ok(())
+        })
+    };
+    let (before, faulty, after) = tokio::join!(update(false), update(true), update(false));
+    assert_eq!([before.is_ok(), faulty.is_ok(), after.is_ok()], [true, false, true]);
 }

@@ -78,6 +78,7 @@ async fn the_environments_proxy_counts_only_when_asked_for_and_has_exceptions() 
         ("proxy = 'env'\nno_proxy = ['*.example.com', '127.0.0.0/8']", "", false),
         ("proxy = 'env'", "example.com, 127.0.0.1", false),
         ("proxy = 'env'", "registry:5000,127.0.0.1:80", false),
+        ("proxy = 'env'", "*", false),
         ("proxy = 'env'", "example.com", true),
     ]
     .into_iter()

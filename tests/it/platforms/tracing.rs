@@ -131,3 +131,17 @@ async fn a_protocol_that_is_not_supported_is_logged_and_does_not_stop_the_start(
     server.settle("T-1").await;
     server.logged("must be http/protobuf").await;
 }
+
+#[tokio::test]
+async fn no_span_is_exported_where_another_exporter_is_named() {
+    let (url, spans) = collector().await;
+    for exporter in ["console", "NONE", "zipkin, OTLP"] {
+        let world = World::embedded().await;
+        world.configure("");
+        let variables = [("OTEL_EXPORTER_OTLP_ENDPOINT", &*url), ("OTEL_TRACES_EXPORTER", exporter)];
+        let server = serve_with(&world, &variables).await;
+        server.settle("T-1").await;
+        server.stop().await;
+        assert_eq!(spans.lock().unwrap().is_empty(), !exporter.contains("OTLP"), "{exporter}");
+    }
+}

@@ -239,6 +239,10 @@ async fn a_jwt_needs_the_right_key_algorithm_claims_and_time() {
             format!("Bearer {signed}.{}", URL_SAFE_NO_PAD.encode(super::signers::hmac(&public_key, &signed)));
         assert_eq!(wire.post(&server).await.gist(), "401 bad_signature");
     }
+    let critical =
+        URL_SAFE_NO_PAD.encode(json!({ "alg": "RS256", "kid": "right", "crit": ["x"] }).to_string());
+    wire.headers[0].1 = format!("Bearer {critical}.{claims}.AAAA");
+    assert!(wire.post(&server).await.text.contains("`crit`"));
     // The key may have been published since the last fetch, so the provider is asked to try again.
     assert!(matches!(
         Sender { key: "wrong", ..sender }.pubsub("{}", json!({})).post(&server).await.status,
