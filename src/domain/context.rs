@@ -5,12 +5,12 @@ use super::expectation::Expectation;
 use super::expectation::Unmet;
 use super::fingerprint::Fingerprint;
 use super::ids::NotificationId;
+use super::ids::TaskId;
 use super::message::DomainEvent;
 use super::payload::Payload;
 use super::policy::{Policy, Recipients};
 use super::time::Time;
 use super::trace::TraceContext;
-use crate::domain::TaskId;
 use crate::json::Pointer;
 
 pub struct Context<'a> {

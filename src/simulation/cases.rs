@@ -50,7 +50,10 @@ impl Actors {
     async fn foreign_owner(&self) {
         self.send(self.event("running")).await;
         let foreign = self.send(with(self.event("succeeded"), "owner", "rival")).await;
-        self.require(foreign.status == 403, "a callback that names another owner is refused");
+        self.require(
+            foreign.items()[0]["conflictId"].is_string(),
+            "a callback that names another owner has its conflict",
+        );
         self.send(self.event("failed")).await;
     }
 
@@ -174,7 +177,7 @@ impl Actors {
             let second = with(self.event("running"), "taskId", format!("{}-b", self.id()));
             let answer = self.send(with(second, "requestId", self.id())).await;
             self.require(
-                answer.json["conflictId"].is_string(),
+                answer.items()[0]["conflictId"].is_string(),
                 "a second task for one request has its conflict",
             );
         }

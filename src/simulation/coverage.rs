@@ -13,7 +13,7 @@ const FEATURES: [&str; 6] = [
     "a rerun that settles",
     "a list that goes in a circle",
 ];
-const ANSWERS: [&str; 17] = [
+const ANSWERS: [&str; 16] = [
     "already_settled",
     "applied",
     "bad_signature",
@@ -23,7 +23,6 @@ const ANSWERS: [&str; 17] = [
     "duplicate",
     "forwarded",
     "ignored",
-    "not_owner",
     "parked",
     "progress",
     "queried",

@@ -243,8 +243,10 @@ impl World {
         let status = response.status().as_u16();
         let body = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap();
         let answer = Answer { status, json: serde_json::from_slice(&body).unwrap_or_default() };
-        let word = answer.json["code"].as_str().or(answer.json["outcome"].as_str());
-        word.into_iter().for_each(|word| self.reach(&format!("answer: {word}")));
+        for one in answer.items().iter().filter(|_| line.contains("/hooks/")).chain([&answer.json]) {
+            let word = one["code"].as_str().or(one["outcome"].as_str());
+            word.into_iter().for_each(|word| self.reach(&format!("answer: {word}")));
+        }
         answer
     }
 

@@ -66,7 +66,7 @@ async fn lists_page_exactly_and_bulk_resolution_previews(world: World) {
     let server = world.start("").await;
     join_all((0..60).map(async |n| {
         server.settle(&format!("T-{n}")).await;
-        server.hook(event("E-2", &format!("T-{n}"), "failed")).await
+        crate::faults::until_taken(&server, &event("E-2", &format!("T-{n}"), "failed")).await
     }))
     .await;
     server.hook("{").await;

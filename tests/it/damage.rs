@@ -121,7 +121,7 @@ async fn an_embedded_file_that_is_empty_or_has_zeroed_pages_is_named() {
     let (code, output) = world.run(&["check", "--deep"]).await;
     assert!(code == 1 && output.contains("damaged") && !output.contains("panicked"), "{output}");
     let (code, output) = world.run(&["export"]).await;
-    assert!(code == 1 && output.contains("a page of its file cannot be read"), "{output}");
+    assert!(code == 1 && output.contains("6 records were left out"), "{output}");
 
     std::fs::write(store_file(&world), "").unwrap();
     for command in ["serve", "check"] {

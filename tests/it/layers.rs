@@ -7,7 +7,7 @@ use std::path::Path;
 const LAYERS: [&[&str]; 12] = [
     &["json"],
     &["domain"],
-    &["outbound", "telemetry"],
+    &["clock_guard", "outbound", "telemetry"],
     &["otlp", "provider", "store"],
     &["config", "env"],
     &["schema"],

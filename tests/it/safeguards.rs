@@ -113,7 +113,8 @@ async fn one_bad_page_of_the_embedded_file_costs_only_what_was_on_it() {
         |text: &[u8]| memchr::memmem::find_iter(&whole, text).map(|at| at / 4096 * 4096).collect::<Vec<_>>();
     let mut random = fastrand::Rng::with_seed(3);
     let used: Vec<_> = (4096..whole.len()).step_by(4096).filter(|at| whole[*at] != 0).collect();
-    let mut damages = vec![(holding(b"T-17"), 0), (holding(b"T-18"), 2), (holding(b"T-19"), 2000)];
+    let mut damages =
+        vec![(holding(br#""T-17""#), 0), (holding(br#""T-18""#), 2), (holding(br#""T-19""#), 2000)];
     damages.extend((0..5).map(|_| (vec![used[random.usize(..used.len())]], random.usize(..4096))));
     for (pages, offset) in damages {
         let copy = World::embedded().await;
@@ -240,7 +241,7 @@ async fn a_redis_with_a_self_signed_authority_can_be_trusted_or_left_unchecked()
 
 #[tokio::test]
 async fn the_workers_cannot_be_run_twice() {
-    let world = World::embedded().await;
+    let world = World::redis().await;
     world.configure("");
     let instance =
         settlehook::Settlehook::open(settlehook::Config::load(world.config()).unwrap()).await.unwrap();

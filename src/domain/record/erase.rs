@@ -2,9 +2,9 @@
 
 use super::model::Record;
 use super::model::Subject;
-use crate::domain::TaskId;
 use crate::domain::context::Context;
 use crate::domain::decision::{Choice, Decision, check_note};
+use crate::domain::ids::TaskId;
 use crate::domain::journal::{NotificationAction, OperatorAction};
 use crate::domain::refusal::Refusal;
 use crate::domain::task::Erasure;
