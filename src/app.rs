@@ -42,7 +42,7 @@ impl fmt::Debug for Settlehook {
 }
 
 impl Settlehook {
-    /// Opens the store. A Redis that is not up yet is no error: requests get 503 until it is.
+    /// Opens the store. A PostgreSQL or Redis that is not up yet is no error: requests get 503 until it is.
     ///
     /// No port is bound, so the config's `[server]` table plays no part. A Redis URL with TLS installs
     /// `ring` as the process's default provider for rustls, so install any other before this call.

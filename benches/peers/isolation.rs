@@ -162,7 +162,7 @@ async fn beside(trouble: &str) -> [f64; 2] {
     let trouble = begin(trouble, &subject).await;
     let start = Instant::now() + Duration::from_millis(300);
     let ordinary = async {
-        let acknowledged = at_rate(subject.port, start, RATE, COUNT).await;
+        let acknowledged = at_rate(subject.port, start, RATE, 0..COUNT).await;
         eventually("all have arrived", async || (arrivals.lock().unwrap().len() >= COUNT).then_some(()))
             .await;
         acknowledged

@@ -172,7 +172,8 @@ pub async fn flat_out_over(ports: &[u16], kind: Kind, numbers: std::ops::Range<u
 }
 
 /// The p99 in milliseconds. Each request counts from when it was due, so a stall is not left out.
-pub async fn at_rate(port: u16, start: Instant, rate: f64, count: usize) -> f64 {
+pub async fn at_rate(port: u16, start: Instant, rate: f64, numbers: std::ops::Range<usize>) -> f64 {
+    let (first, count) = (numbers.start, numbers.len());
     let (due, next) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicUsize::new(0)));
 
     let due_at = move |n: usize| start + Duration::from_secs_f64(n as f64 / rate);
@@ -187,7 +188,7 @@ pub async fn at_rate(port: u16, start: Instant, rate: f64, count: usize) -> f64 
                 .map(|turn| (turn.forget(), next.fetch_add(1, Relaxed)).1)
                 .filter(|n| *n < count)
             {
-                connection.send(Kind::Settle, n).await;
+                connection.send(Kind::Settle, first + n).await;
                 took.push(due_at(n).elapsed());
             }
             took

@@ -1,12 +1,13 @@
 //! settlehook beside its peers, on loopback. `docs/performance.md` explains each row.
 //!
-//! Arguments pick sections: `rates`, `latency`, `size`, `idle`, `cluster`, `scale`, `baseline`, `isolation`
-//! and `shapes`. `ROUNDS` is 5 by default, and `ROWS` keeps only the rates whose name holds it.
+//! Arguments pick sections: `rates`, `latency`, `size`, `idle`, `cluster`, `scale`, `baseline`, `isolation`,
+//! `shapes`, `postgres`, `steady` and `held`. `ROUNDS` is 5 by default, and `ROWS` keeps only the rates whose name holds it.
 
 mod baseline;
 mod figures;
 mod isolation;
 mod load;
+mod postgres;
 mod rates;
 #[allow(unused, reason = "shared with the integration tests, which use the rest")]
 #[path = "../../tests/it/support/servers.rs"]
@@ -18,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use figures::{Figures, median};
 use load::{Connection, Kind, at_rate, flat_out, reference, sink};
-use servers::{Deployment, Server, eventually};
+use servers::{Deployment, Postgres, Server, eventually};
 use subjects::{Subject, cpu_seconds, used_memory};
 
 #[global_allocator]
@@ -37,7 +38,7 @@ async fn latency(figures: &mut Figures, rate: f64) {
                 start(&redis, None).await.port,
                 Instant::now() + Duration::from_millis(100),
                 rate,
-                rate as usize * 3,
+                0..rate as usize * 3,
             )
             .await,
         );
@@ -119,24 +120,31 @@ async fn cluster(figures: &mut Figures) {
 }
 
 /// Both sizes are held at once and measured in turns, so that the machine's moods hit them alike.
-async fn scale(figures: &mut Figures) {
+async fn scale(figures: &mut Figures, rows: &str) {
     const BURST: usize = 5000;
-    for name in ["Redis", "embedded"] {
+    for name in ["Redis", "embedded", "PostgreSQL"].into_iter().filter(|name| name.contains(rows)) {
         let mut stores = Vec::new();
         for size in [100_000, 1_000_000] {
-            let redis = Server::start("").await;
-            let subject =
-                Subject::settlehook((name == "Redis").then(|| redis.url()).as_deref(), None, "").await;
+            let servers = (Server::start("").await, Postgres::start("").await);
+            let url =
+                (name != "embedded").then(|| if name == "Redis" { servers.0.url() } else { servers.1.url() });
+            let subject = Subject::settlehook(url.as_deref(), None, "").await;
             flat_out(subject.api, Kind::RegisterOrder, 0..size / 4).await;
             flat_out(subject.port, Kind::Settle, 0..size).await;
             flat_out(subject.port, Kind::Contradict, size - 500..size).await;
-            stores.push((size, subject, redis));
+            stores.push((size, subject, servers));
         }
         for turn in 0..9 {
             for (size, subject, _) in &stores {
                 let (row, from) = (format!("{name}, {size} stored"), size + turn * BURST);
                 figures.add(&row, flat_out(subject.port, Kind::Settle, from..from + BURST).await);
                 for n in 0..11 {
+                    let started = Instant::now();
+                    subject.get("metrics").await;
+                    figures.add(
+                        &format!("{row}: a scrape of the metrics, ms"),
+                        started.elapsed().as_secs_f64() * 1000.0,
+                    );
                     let order = format!("admin/tasks?reference={}", reference((turn * 11 + n) * size / 400));
                     for (name, path, items) in
                         [("a page of conflicts", "admin/conflicts", 50), ("finding an order", &order, 1)]
@@ -176,6 +184,9 @@ async fn run(wanted: impl Fn(&str) -> bool) {
         if wanted("baseline") {
             baseline::compare(&mut figures, &rows).await;
         }
+        if wanted("postgres") {
+            postgres::rates(&mut figures).await;
+        }
         if wanted("isolation") {
             isolation::isolation(&mut figures).await;
         }
@@ -183,12 +194,16 @@ async fn run(wanted: impl Fn(&str) -> bool) {
             isolation::shapes(&mut figures).await;
         }
     }
-    for section in ["size", "idle", "cluster", "scale"].into_iter().filter(|section| wanted(section)) {
+    for section in
+        ["size", "idle", "cluster", "scale", "steady", "held"].into_iter().filter(|section| wanted(section))
+    {
         match section {
             "size" => size(&mut figures).await,
             "idle" => idle(&mut figures).await,
             "cluster" => cluster(&mut figures).await,
-            _ => scale(&mut figures).await,
+            "steady" => postgres::steady(&mut figures).await,
+            "held" => postgres::held(&mut figures).await,
+            _ => scale(&mut figures, &rows).await,
         }
     }
     println!("Medians, with the least and the most. A row without a unit is requests a second.");
@@ -197,11 +212,16 @@ async fn run(wanted: impl Fn(&str) -> bool) {
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
-    if let [command, port, redis @ ..] = args.as_slice()
+    if let [command, port, store @ ..] = args.as_slice()
         && command == "naive"
     {
-        let serving = subjects::naive_receiver(port.parse().unwrap(), redis.first().map(String::as_str));
-        return tokio::runtime::Runtime::new().unwrap().block_on(serving);
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        return match store.first().map(String::as_str) {
+            Some(url) if url.starts_with("postgres") => {
+                runtime.block_on(postgres::hand_written(port.parse().unwrap(), url))
+            }
+            redis => runtime.block_on(subjects::naive_receiver(port.parse().unwrap(), redis)),
+        };
     }
     let one_thread = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     one_thread.block_on(run(|section| args.is_empty() || args.iter().any(|arg| arg == section)));

@@ -51,10 +51,7 @@ pub async fn naive_receiver(port: u16, redis: Option<&str>) {
         );
     }
     let receive = async move |headers: HeaderMap, body: Bytes| {
-        let (at, signature) = headers["x-signature"].to_str().unwrap()[2..].split_once(",v1=").unwrap();
-        mac(&[at.as_bytes(), b".", &body])
-            .verify_slice(&hex::decode(signature).unwrap())
-            .or(Err(StatusCode::UNAUTHORIZED))?;
+        verify(&headers, &body)?;
         let event: Event = serde_json::from_slice(&body).unwrap();
         if let Some(mut store) = store {
             redis::cmd("SET")
@@ -67,11 +64,20 @@ pub async fn naive_receiver(port: u16, redis: Option<&str>) {
         }
         Ok::<_, StatusCode>("{}")
     };
+    serve(port, axum::routing::post(receive)).await;
+}
+
+pub fn verify(headers: &HeaderMap, body: &[u8]) -> Result<(), StatusCode> {
+    let (at, signature) = headers["x-signature"].to_str().unwrap()[2..].split_once(",v1=").unwrap();
+    mac(&[at.as_bytes(), b".", body])
+        .verify_slice(&hex::decode(signature).unwrap())
+        .or(Err(StatusCode::UNAUTHORIZED))
+}
+
+pub async fn serve(port: u16, receive: axum::routing::MethodRouter) {
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await.unwrap();
     let listener = axum::serve::ListenerExt::tap_io(listener, |stream| stream.set_nodelay(true).unwrap());
-    axum::serve(listener, axum::Router::new().route("/hooks/exports", axum::routing::post(receive)))
-        .await
-        .unwrap();
+    axum::serve(listener, axum::Router::new().route("/hooks/exports", receive)).await.unwrap();
 }
 
 impl Subject {

@@ -2,23 +2,25 @@
 
 use crate::store::Salvage;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Seek};
+use std::io::{self, BufReader, Seek};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use tokio::io::AsyncWrite;
 
+use super::admin::{Api, Connection};
 use super::failure::{CliResult, Failure};
 use super::output::{note, plain, progress, say};
 use crate::config::{Config, ConfigOrigin};
 use crate::env::Env;
-use crate::maintenance;
+use crate::maintenance::{self, Export};
 use crate::store::{self, DurabilityLevel, Settings, Store};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  settlehook check --config production.toml --strict")]
 pub struct CheckArgs {
-    /// Also fail if Redis's persistence is weak or unknown
+    /// Also fail if the store's persistence is weak or unknown
     #[arg(long)]
     strict: bool,
     /// Also check every record and index entry; stop all instances first
@@ -27,11 +29,16 @@ pub struct CheckArgs {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  settlehook export backup.txt")]
+#[command(after_help = "Example:\n  settlehook export --live backup.txt")]
 pub struct ExportArgs {
     /// A file that does not exist yet, or - for stdout
     #[arg(default_value = "-")]
     file: PathBuf,
+    /// Ask the running server for the export; not on Redis
+    #[arg(long)]
+    live: bool,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(clap::Args)]
@@ -162,7 +169,7 @@ pub fn compact(config: &ConfigOrigin) -> CliResult {
     let settings = config.store()?;
     let Settings::Embedded(folder) = &settings else {
         return Err(Failure::Usage(
-            "only the embedded store is compacted; Redis frees its own memory".into(),
+            "only the embedded store is compacted; PostgreSQL and Redis reuse their own space".into(),
         ));
     };
     // This refuses a store that is missing, in use or of a newer format.
@@ -172,19 +179,13 @@ pub fn compact(config: &ConfigOrigin) -> CliResult {
     Ok(())
 }
 
-pub async fn export(config: &ConfigOrigin, ExportArgs { file }: ExportArgs) -> CliResult {
-    let settings = config.store()?;
-    // Checking every page takes a copy of the file, so that is done only for one that does not open.
-    let (store, salvage) = match open_existing(&settings) {
-        Ok(store) => (store, None),
-        Err(refusal) => match salvage_if_damaged(&settings) {
-            Ok(Some(salvage)) => (open_existing(&Settings::Embedded(salvage.path.clone()))?, Some(salvage)),
-            _ => return Err(refusal),
-        },
+pub async fn export(config: &ConfigOrigin, ExportArgs { file, live, connection }: ExportArgs) -> CliResult {
+    let write = async |out: Box<dyn AsyncWrite + Unpin>| match live {
+        true => export_live(&connection.open(config)?, out).await,
+        false => export_stopped(&config.store()?, out).await,
     };
-    let bar = progress("records exported");
-    let exported = if file.as_os_str() == "-" {
-        maintenance::export(&*store, BufWriter::new(io::stdout().lock()), || bar.inc(1)).await?
+    let left_out = if file.as_os_str() == "-" {
+        write(Box::new(tokio::io::stdout())).await?
     } else {
         // The file appears whole or not at all, and only its owner can read it.
         let cannot = |error: io::Error| Failure::Refused(format!("cannot write {}: {error}", file.display()));
@@ -193,18 +194,47 @@ pub async fn export(config: &ConfigOrigin, ExportArgs { file }: ExportArgs) -> C
         }
         let draft =
             tempfile::NamedTempFile::new_in(file.parent().unwrap_or(Path::new("."))).map_err(cannot)?;
-        let exported = maintenance::export(&*store, BufWriter::new(draft.as_file()), || bar.inc(1)).await?;
+        let left_out = write(Box::new(tokio::fs::File::from_std(draft.reopen().map_err(cannot)?))).await?;
         draft.as_file().sync_all().map_err(cannot)?;
         draft.persist_noclobber(&file).map_err(|failed| cannot(failed.error))?;
-        exported
+        left_out
     };
-    drop(bar);
-    note(format!("Exported {} records.", exported.count));
-    exported.left_out.iter().for_each(|bad| note(format!("  {bad}")));
-    match exported.left_out.len() as u64 + salvage.map_or(0, |salvage| salvage.lost) {
+    match left_out {
         0 => Ok(()),
         count => Err(Failure::Refused(format!("{count} records were left out; the rest can be imported"))),
     }
+}
+
+/// Gives the number of records that were left out.
+async fn export_live(api: &Api, out: impl AsyncWrite + Unpin) -> CliResult<u64> {
+    let headers = api.download("/admin/export", out).await?;
+    let left_out = headers.get("settlehook-left-out").and_then(|count| count.to_str().ok()?.parse().ok());
+    let left_out =
+        left_out.ok_or_else(|| Failure::Unavailable("the answer is not settlehook's; check --url".into()))?;
+    note("Exported the running store.");
+    Ok(left_out)
+}
+
+/// Gives the number of records that were left out.
+async fn export_stopped(settings: &Settings, out: impl AsyncWrite + Unpin) -> CliResult<u64> {
+    // Checking every page takes a copy of the file, so that is done only for one that does not open.
+    let (store, salvage) = match open_existing(settings) {
+        Ok(store) => (store, None),
+        Err(refusal) => match salvage_if_damaged(settings) {
+            Ok(Some(salvage)) => (open_existing(&Settings::Embedded(salvage.path.clone()))?, Some(salvage)),
+            _ => return Err(refusal),
+        },
+    };
+    let bar = progress("records exported");
+    let export = match store.snapshot().await? {
+        Some(snapshot) => Export::prepare(snapshot).await?,
+        None => Export::prepare(Box::new(&*store)).await?,
+    };
+    let exported = export.write(out, || bar.inc(1)).await?;
+    drop(bar);
+    note(format!("Exported {} records.", exported.count));
+    exported.left_out.iter().for_each(|bad| note(format!("  {bad}")));
+    Ok(exported.left_out.len() as u64 + salvage.map_or(0, |salvage| salvage.lost))
 }
 
 pub async fn import(config: &ConfigOrigin, ImportArgs { file }: ImportArgs) -> CliResult {

@@ -85,7 +85,7 @@ enum Command {
     Listen(listen::Args),
     #[command(flatten)]
     Admin(admin::Command),
-    /// Write everything in the store to a file; stop all instances first
+    /// Write everything in the store to a file; stop all instances first, or use --live
     Export(maintain::ExportArgs),
     /// Fill an empty store from an export; stop all instances first
     Import(maintain::ImportArgs),

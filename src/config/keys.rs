@@ -16,6 +16,7 @@ pub const STORE: Keys = &[
     "sentinel_username",
     "sentinel_password",
     "assume_synced",
+    "schema",
 ];
 pub const OPERATOR: Keys = &["token", "role"];
 pub const CLIENT: Keys = &["token", "sources", "owners", "notify", "pull", "subscribe", "progress"];

@@ -5,20 +5,18 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-
 use super::clients::{Tokens, client, notify};
 use super::error::ConfigError;
 use super::inputs::Inputs;
 use super::model::{Client, Config, Notify, Operator, Role, Token};
 use super::origin::{ConfigOrigin, Roots};
 use super::server::ServerSettings;
-use super::table::{File, PLAIN, Result, Table, Value, is_plain};
+use super::store::store;
+use super::table::{File, Result, Table, Value};
 use super::{keys, outbound, source};
 use crate::domain::policy::{ClientSettings, Recipients};
 use crate::domain::{ClientName, Policy, SourceName};
-use crate::store::{RedisSettings, Settings};
+use crate::store::Settings;
 
 impl Config {
     /// Reads a config file. Relative paths in it start at its folder.
@@ -169,37 +167,4 @@ fn config(roots: &Roots) -> Result<Config> {
         recipients,
         default_policy: Policy::default(),
     })
-}
-
-fn store(root: &Table) -> Result<Settings> {
-    let table = root.table("store")?.only(keys::STORE)?;
-    let wait_replicas = table.or("wait_replicas", 0, |value| value.integer(0..=64))?;
-    let plain = |text: &str| {
-        if is_plain(&text.replace(':', "_")) { Ok(text.to_owned()) } else { Err(format!("must be {PLAIN}")) }
-    };
-    let prefix = table.optional("prefix", |value| value.parsed(plain))?;
-    let Some(url) = table.get("url") else {
-        let for_redis = ["ca_file", "sentinel_username", "sentinel_password", "assume_synced"]
-            .iter()
-            .find_map(|key| table.get(key));
-        if let Some(value) = for_redis.or(table.get("wait_replicas").filter(|_| wait_replicas > 0)) {
-            return Err(value.error("is only for Redis; add `url`, or remove it"));
-        }
-        return Ok(Settings::Embedded(table.or("path", table.folder().join("data"), Value::path)?));
-    };
-    if let Some(path) = table.get("path") {
-        return Err(path.error("cannot stand beside `url`; keep one of them"));
-    }
-    let mut redis = url.parsed_secret(RedisSettings::parse)?;
-    redis.wait_replicas = wait_replicas;
-    redis.prefix = prefix.unwrap_or(redis.prefix);
-    redis.assume_synced = table.or("assume_synced", false, Value::flag)?;
-    redis.sentinel_username = table.optional("sentinel_username", Value::secret)?;
-    redis.sentinel_password = table.optional("sentinel_password", Value::secret)?;
-    redis.ca = table.optional("ca_file", |value| match value.file()? {
-        _ if !redis.tls => Err(value.error("needs a URL with TLS, such as rediss://")),
-        pem if CertificateDer::from_pem_slice(&pem).is_ok() => Ok(pem),
-        _ => Err(value.error("must name a file of PEM certificates")),
-    })?;
-    Ok(Settings::Redis(Box::new(redis)))
 }

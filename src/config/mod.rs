@@ -15,6 +15,7 @@ mod reading;
 mod server;
 mod signature;
 mod source;
+mod store;
 mod submit;
 mod table;
 mod warnings;

@@ -401,8 +401,11 @@ impl<'a> Value<'a> {
 
     /// The bytes of the file whose path this is.
     pub fn file(&self) -> Result<Vec<u8>> {
-        let path = self.path()?;
-        self.place.file.inputs.read(&path).map_err(|error| {
+        self.read(&self.path()?)
+    }
+
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        self.place.file.inputs.read(path).map_err(|error| {
             self.error(format_args!(
                 "needs the file {}, which cannot be read: {error}; check its path and permissions",
                 path.display()

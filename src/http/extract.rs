@@ -26,6 +26,9 @@ pub struct Caller(pub Arc<Client>);
 /// The name of the operator whose token the request has. A viewer is refused anything but reading.
 pub struct Operator(pub String);
 
+/// The name of an operator who is no viewer, for the reading that a viewer may not do.
+pub struct Admin(pub String);
+
 /// The values in the path.
 pub struct Ids<T>(pub T);
 
@@ -74,6 +77,21 @@ impl FromRequestParts<HttpState> for Operator {
             }
             Some((name, ..)) => Ok(Self(name.into())),
             None => Err(unauthorized(parts, state, "admin", "an operator's")),
+        }
+    }
+}
+
+impl FromRequestParts<HttpState> for Admin {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &HttpState) -> Result<Self, Problem> {
+        let Operator(name) = Operator::from_request_parts(parts, state).await?;
+        match state.config.get().operators.get(&name).map(|operator| operator.role) {
+            Some(Role::Admin) => Ok(Self(name)),
+            _ => Err(Problem::new(
+                Code::Forbidden,
+                "this operator has the role `viewer`, and this needs an admin",
+            )),
         }
     }
 }

@@ -41,6 +41,7 @@ named! {
         NotPulling = "not_pulling",
         Damaged = "damaged",
         WrongAccount = "wrong_account",
+        NotSupported = "not_supported",
     }
 }
 api_words!(Code);
@@ -60,6 +61,7 @@ impl Code {
             | Self::TaskChanged
             | Self::NotRetryable
             | Self::InUse
+            | Self::NotSupported
             | Self::NotPulling => StatusCode::CONFLICT,
             Self::Damaged => StatusCode::INTERNAL_SERVER_ERROR,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -1,5 +1,6 @@
 //! The state of the routers, from which each handler takes the use cases that it needs.
 
+use crate::service::operators::backups::Backups;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -61,5 +62,6 @@ macro_rules! parts {
 
 parts! {
     env: Env, tasks: Tasks, requests: Requests, pulls: Pulls, pauses: Pauses, notifications: Notifications,
-    catch_ups: CatchUps, callbacks: Callbacks, search: Search, histories: Histories, conflicts: ConflictQueue, status: Status
+    catch_ups: CatchUps, callbacks: Callbacks, search: Search, histories: Histories, conflicts: ConflictQueue, status: Status,
+    backups: Backups
 }

@@ -44,7 +44,7 @@ pub async fn check(store: &dyn Store) -> Result<Report, MaintenanceError> {
     let names = store.index_names().await?;
     let mut expected: BTreeMap<Index, HashMap<Member, Key>> =
         names.iter().filter_map(|name| Some((indexes::by_name(name)?, HashMap::new()))).collect();
-    let mut survey = survey(store, |key, footprint| {
+    let mut survey = survey(&store, |key, footprint| {
         footprint
             .entries
             .into_iter()

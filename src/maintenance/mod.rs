@@ -11,7 +11,7 @@ mod sweep;
 
 pub use check::check;
 pub use error::MaintenanceError;
-pub use export::export;
+pub use export::Export;
 #[cfg(any(test, fuzzing))]
 pub use import::check_export;
 pub use import::import;

@@ -94,9 +94,8 @@ pub async fn repair(
 /// A hash of all keys and values, whatever the order in which they are scanned.
 async fn digest(store: &dyn Store) -> Result<u64, MaintenanceError> {
     let mut digest = 0;
-    each_value(store, |key, value| {
+    each_value(&store, |key, value| {
         digest ^= u64::from_be_bytes(Hasher::default().part(key.bytes()).part(value).finish());
-        Ok(())
     })
     .await?;
     Ok(digest)

@@ -1,4 +1,4 @@
-//! Goes through a stopped store, and finds which records are whole.
+//! Goes through a stopped store or a snapshot, and finds which records are whole.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::error::MaintenanceError;
 use crate::env::Env;
 use crate::schema::{BadRecord, Defect, Footprint, footprint, keys};
-use crate::store::{Commit, CommitResult, Key, Scan, Store, StoreError};
+use crate::store::{Commit, CommitResult, Key, ReadView, Scan, StoreError};
 
 /// A commit takes no further record once it has this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
@@ -38,33 +38,50 @@ impl Survey {
     }
 }
 
-/// Calls `each` once for every key.
-pub async fn each_value(
-    store: &dyn Store,
-    mut each: impl FnMut(Key, Bytes) -> std::io::Result<()>,
-) -> Result<(), MaintenanceError> {
-    let mut next = Some(Scan::default());
-    let mut seen = HashSet::new();
-    while let Some(from) = next {
-        let page;
-        (page, next) = store.scan(from).await?;
-        let (large, small): (Vec<Key>, Vec<Key>) =
-            page.into_iter().filter(|key| seen.insert(*key)).partition(|key| keys::is_blob(*key));
-        for keys in small.chunks(256).chain(large.chunks(4)) {
-            for (stored, key) in store.read_large(keys).await?.into_iter().zip(keys) {
-                stored.map(|stored| each(*key, stored.value)).transpose()?;
+/// Gives each key once, with its value, a few at a time.
+pub struct Values<'a> {
+    view: &'a dyn ReadView,
+    next_page: Option<Scan>,
+    seen: HashSet<Key>,
+    unread: Vec<Vec<Key>>,
+}
+
+impl<'a> Values<'a> {
+    pub fn of(view: &'a dyn ReadView) -> Self {
+        Self { view, next_page: Some(Scan::default()), seen: HashSet::new(), unread: Vec::new() }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Vec<(Key, Bytes)>>, StoreError> {
+        loop {
+            if let Some(keys) = self.unread.pop() {
+                let found = self.view.values(&keys).await?.into_iter().zip(keys);
+                return Ok(Some(found.filter_map(|(stored, key)| Some((key, stored?.value))).collect()));
             }
+            let Some(from) = self.next_page else { return Ok(None) };
+            let page;
+            (page, self.next_page) = self.view.keys(from).await?;
+            let (large, small): (Vec<Key>, Vec<Key>) =
+                page.into_iter().filter(|key| self.seen.insert(*key)).partition(|key| keys::is_blob(*key));
+            self.unread = small.chunks(256).chain(large.chunks(4)).rev().map(<[Key]>::to_vec).collect();
         }
+    }
+}
+
+/// Calls `each` once for every key.
+pub async fn each_value(view: &dyn ReadView, mut each: impl FnMut(Key, Bytes)) -> Result<(), StoreError> {
+    let mut values = Values::of(view);
+    while let Some(some) = values.next().await? {
+        some.into_iter().for_each(|(key, value)| each(key, value));
     }
     Ok(())
 }
 
 /// Checks every value, and shows `each` those that can be read.
 pub async fn survey(
-    store: &dyn Store,
+    view: &dyn ReadView,
     mut each: impl FnMut(Key, Footprint),
 ) -> Result<Survey, MaintenanceError> {
-    if store.read(&[keys::UNFINISHED_IMPORT]).await?.pop().flatten().is_some() {
+    if view.values(&[keys::UNFINISHED_IMPORT]).await?.pop().flatten().is_some() {
         return Err(StoreError::Misconfigured(
             "an import into this store has not finished; run it again".into(),
         )
@@ -72,7 +89,7 @@ pub async fn survey(
     }
     let mut survey = Survey::default();
     let mut needs = Vec::new();
-    each_value(store, |key, value| {
+    each_value(view, |key, value| {
         survey.count += 1;
         match footprint(key, &value) {
             Ok(_) if keys::is_blob(key) => _ = survey.unused_blobs.insert(key),
@@ -84,7 +101,6 @@ pub async fn survey(
             }
             Err(bad) => _ = survey.bad.insert(key, bad.defect),
         }
-        Ok(())
     })
     .await?;
     let whole_blobs = survey.unused_blobs.clone();

@@ -65,6 +65,27 @@ pub fn trust_warning() -> Option<String> {
     (!*HAS_ROOTS).then(|| format!("there are no trusted certificates, so every HTTPS call fails; {fix}"))
 }
 
+impl HttpClient {
+    /// Makes a GET whose answer is too large to hold, and leaves it to the caller to read that.
+    #[cfg(feature = "cli")]
+    pub async fn download(
+        &self,
+        url: hyper::Uri,
+        headers: hyper::HeaderMap,
+    ) -> Result<hyper::Response<Incoming>, String> {
+        let mut request = Request::default();
+        (*request.uri_mut(), *request.headers_mut()) = (url, headers);
+        let current = self.0.load_full();
+        let (proxy, pools) = &*current;
+        pools
+            .get_or_init(|| Pools::new(proxy.clone()))
+            .fresh
+            .request(request)
+            .await
+            .map_err(|error| root_cause(&error))
+    }
+}
+
 impl Transport for HttpClient {
     fn send(&self, call: Call) -> BoxFuture<'_, Reply> {
         let current = self.0.load_full();

@@ -1,5 +1,6 @@
 //! Builds the use cases of one instance, and shows which of them depends on which.
 
+use crate::service::operators::backups::Backups;
 use std::sync::Arc;
 
 use super::breakers::Breakers;
@@ -67,6 +68,7 @@ pub struct Services {
     pub bulk_runs: Arc<BulkRuns>,
     pub sessions: Arc<Sessions>,
     pub status: Arc<Status>,
+    pub backups: Arc<Backups>,
 }
 
 /// Builds each value in turn, from shared handles to those before it.
@@ -112,6 +114,7 @@ impl Services {
             conflicts = ConflictQueue(records, lists, claims, ingest);
             bulk_runs = BulkRuns(states, readiness, conflicts, notifications, callbacks);
             sessions = Sessions(states);
+            backups = Backups(storage);
             status = Status(storage, config, readiness, breakers, pauses, throttles, catch_ups);
         }
         Self {
@@ -143,6 +146,7 @@ impl Services {
             bulk_runs,
             sessions,
             status,
+            backups,
         }
     }
 }

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::*;
 use crate::domain::{Fingerprint, Hasher, Time};
-use crate::servers::{self, Deployment, Server};
+use crate::servers::{self, Deployment, Postgres, Server};
 
 const QUEUE: Index = Index { name: smol_str::SmolStr::new_static("queue"), is_queue: true };
 
@@ -164,6 +164,7 @@ async fn a_full_store_refuses_new_work_and_can_be_drained(store: &dyn Store, set
     let new_work = || Commit { needs_room: true, ..put(new, None, "new") };
     assert_eq!(commit(store, 70, vec![put(old, None, "pending")]).await, [true]);
     set_full(true);
+    store.commit([71; 8], vec![new_work()]).await;
     assert!(store.probe().await.is_err());
     let results = store.commit([71; 8], vec![new_work(), put(old, Some([70; 8]), "delivered")]).await;
     assert!(
@@ -175,6 +176,16 @@ async fn a_full_store_refuses_new_work_and_can_be_drained(store: &dyn Store, set
     set_full(false);
     servers::eventually("the store has room", async || store.probe().await.ok()).await;
     assert_eq!(commit(store, 72, vec![new_work()]).await, [true]);
+}
+
+async fn a_snapshot_does_not_see_later_commits(store: &dyn Store) {
+    let Some(snapshot) = store.snapshot().await.unwrap() else {
+        return assert!(!matches!(store.durability().await.unwrap().kind, "embedded" | "postgres"));
+    };
+    assert_eq!(commit(store, 80, vec![put(key(8), None, "later")]).await, [true]);
+    assert_eq!(snapshot.values(&[key(8)]).await.unwrap(), [None]);
+    let keys = snapshot.keys(Scan::default()).await.unwrap().0;
+    assert!(keys.contains(&key(1)) && !keys.contains(&key(8)));
 }
 
 async fn conforms(store: &dyn Store, set_full: impl Fn(bool)) {
@@ -191,6 +202,7 @@ async fn conforms(store: &dyn Store, set_full: impl Fn(bool)) {
     ranges_are_ordered_and_cursors_exact(store).await;
     a_large_commit_is_made_whole_and_is_scanned(store).await;
     a_commit_that_is_sent_twice_is_made_once(store).await;
+    a_snapshot_does_not_see_later_commits(store).await;
     a_full_store_refuses_new_work_and_can_be_drained(store, set_full).await;
 }
 
@@ -240,4 +252,19 @@ async fn redis_sentinel() {
 #[tokio::test]
 async fn redis_cluster() {
     redis_conforms(Deployment::cluster(0).await).await;
+}
+
+/// The trigger refuses new rows as a full disk does. `tests/it/postgres.rs` stops real files from growing.
+#[tokio::test]
+async fn postgres() {
+    let server = Postgres::start("").await;
+    server.run("CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'");
+    let store = open(&Settings::Postgres(PostgresSettings::parse(&server.url()).unwrap().into())).unwrap();
+    let set_full = |is_full| {
+        server.run(match is_full {
+            true => "CREATE TRIGGER is_full AFTER INSERT ON settlehook.records FOR EACH ROW EXECUTE FUNCTION refuse()",
+            false => "DROP TRIGGER is_full ON settlehook.records",
+        });
+    };
+    conforms(&*store, set_full).await;
 }

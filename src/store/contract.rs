@@ -95,7 +95,7 @@ named! {
 
 #[derive(Clone, Debug)]
 pub struct Durability {
-    /// `embedded`, `standalone`, `sentinel` or `cluster`.
+    /// `embedded`, `postgres`, `standalone`, `sentinel` or `cluster`.
     pub kind: &'static str,
     pub level: DurabilityLevel,
     pub detail: String,

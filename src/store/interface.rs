@@ -20,6 +20,28 @@ pub struct Capabilities {
     /// Whether a read can return a write that is not durable yet, such as one that no replica holds.
     /// An answer that changes nothing then needs an empty commit, which waits until that write is durable.
     pub needs_fence: bool,
+    /// Whether an instance of format 1 can fill a queue without [`Store::queue_heads`] showing it.
+    pub may_miss_heads: bool,
+}
+
+/// Records that do not change while they are read: those of a snapshot, or of a store whose instances are stopped.
+#[async_trait]
+pub trait ReadView: Send + Sync {
+    async fn values(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError>;
+
+    /// This is like [`Store::scan`].
+    async fn keys(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError>;
+}
+
+#[async_trait]
+impl ReadView for &dyn Store {
+    async fn values(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {
+        self.read_large(keys).await
+    }
+
+    async fn keys(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
+        self.scan(from).await
+    }
 }
 
 #[async_trait]
@@ -63,6 +85,11 @@ pub trait Store: Send + Sync {
 
     /// One page of all keys, in no order and perhaps with repeats, and where the next page begins.
     async fn scan(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError>;
+
+    /// All records as they are now, while commits go on. This gives `None` if the store cannot do that.
+    async fn snapshot(&self) -> Result<Option<Box<dyn ReadView>>, StoreError> {
+        Ok(None)
+    }
 
     /// Checks that the store takes commits. Called regularly, it also follows failovers and the clock.
     async fn probe(&self) -> Result<Health, StoreError>;

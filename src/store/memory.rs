@@ -104,7 +104,12 @@ impl Memory {
 #[async_trait]
 impl Store for Memory {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { parallel_commits: self.parallel_commits, is_shared: true, needs_fence: false }
+        Capabilities {
+            parallel_commits: self.parallel_commits,
+            is_shared: true,
+            needs_fence: false,
+            may_miss_heads: true,
+        }
     }
 
     fn clock(&self) -> Option<Time> {

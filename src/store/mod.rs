@@ -1,6 +1,6 @@
 //! The store: keys, ordered indexes and guarded commits. It knows nothing about tasks.
 //!
-//! Redis, the embedded store and the in-memory store each implement [`Store`].
+//! PostgreSQL, Redis, the embedded store and the in-memory store each implement [`Store`].
 
 mod clock;
 mod contract;
@@ -10,6 +10,7 @@ mod interface;
 mod key;
 #[cfg(test)]
 pub mod memory;
+mod postgres;
 mod redis;
 mod tls;
 
@@ -22,20 +23,23 @@ pub use contract::{
 };
 pub use embedded::{Salvage, compact, exists, is_free, verify_file};
 pub use format::VERSION as FORMAT_VERSION;
-pub use interface::Store;
+pub use interface::{ReadView, Store};
 pub use key::Key;
+pub use postgres::PostgresSettings;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Settings {
     Embedded(PathBuf),
     Redis(Box<RedisSettings>),
+    Postgres(Box<PostgresSettings>),
 }
 
-/// Redis is connected to on first use, and checked on each new connection.
+/// A server is connected to on first use, and checked on each new connection.
 pub fn open(settings: &Settings) -> Result<Box<dyn Store>, StoreError> {
     Ok(match settings {
         Settings::Embedded(folder) => Box::new(embedded::Embedded::open(folder)?),
         Settings::Redis(settings) => Box::new(redis::Redis::new(settings)),
+        Settings::Postgres(settings) => Box::new(postgres::Postgres::new(settings)?),
     })
 }
 

@@ -27,7 +27,11 @@ const TICKS_PER_REVIEW: usize = 10;
 
 pub async fn run(storage: Arc<Storage>, queries: Arc<Queries>, config: Arc<Config>) {
     let signals = &storage.signals;
-    let in_turn = queues_of_format_1(&config);
+    let in_turn = if storage.env.store.capabilities().may_miss_heads {
+        queues_of_format_1(&config)
+    } else {
+        Vec::new()
+    };
     let mut turns = in_turn.iter().cycle();
     for tick in 0.. {
         let heads = storage.env.store.queue_heads().await.unwrap_or_default();

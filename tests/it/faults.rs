@@ -11,13 +11,17 @@ pub async fn until_taken(server: &Address, body: &Value) -> String {
         .gist()
 }
 
-async fn is_unavailable(server: &Address, body: &Value) {
+pub async fn is_unavailable(server: &Address, body: &Value) {
     let reply = server.hook(body).await;
     assert_eq!((reply.gist().as_str(), reply.headers.contains_key("retry-after")), ("503 unavailable", true));
 }
 
 #[tokio::test]
 async fn a_fault_around_the_commit_is_503_and_the_retry_notifies_once() {
+    survives_faults_around_the_commit(World::linked).await;
+}
+
+pub async fn survives_faults_around_the_commit(linked: impl AsyncFn() -> (World, Link)) {
     let cases = [
         (Fault::CutBefore, "200 applied"),
         (Fault::CutAfter, "200 duplicate"),
@@ -25,7 +29,7 @@ async fn a_fault_around_the_commit_is_503_and_the_retry_notifies_once() {
         (Fault::Delay, "200 applied"),
     ];
     join_all(cases.map(async |(fault, retried)| {
-        let (world, link) = World::linked().await;
+        let (world, link) = linked().await;
         let (server, done) = (world.start("").await, event("E-1", "T-1", "succeeded"));
         server.register("T-1", json!({})).await;
         link.arm(fault, 0);

@@ -1,5 +1,6 @@
 //! Tests of the real binary, over real sockets, on real stores. They are one program, to link once.
 
+mod backups;
 mod bad_records;
 mod bodies;
 mod callbacks;
@@ -24,6 +25,7 @@ mod operators;
 mod outcomes;
 mod platforms;
 mod polling;
+mod postgres;
 mod presets;
 mod providers;
 mod pull;

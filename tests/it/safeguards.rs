@@ -92,10 +92,8 @@ async fn deliveries_wait_while_the_pauses_cannot_be_read() {
     let server = world.start_again().await;
     take_all(&server, 20..40).await;
     assert!(server.admin("summary").await["pausesUnknown"].as_str().unwrap().contains("damaged"));
-    assert_eq!(
-        (world.app.inbox().calls, &server.admin("summary").await["notifications"]["pending"]),
-        (0, &json!(40))
-    );
+    assert_eq!(server.admin("summary").await["notifications"]["pending"], 40);
+    assert_eq!(world.app.inbox().calls, 0);
     server.stop().await;
     assert_eq!(world.run(&["repair", "removed"]).await.0, 0);
     assert_eq!(world.told(&*world.start_again().await).await.len(), 40);

@@ -1,5 +1,5 @@
 //! Shuffled duplicates, queries, contradictions, submissions and replays, with a subscriber and pulling
-//! workers, while instances and Redis nodes are killed.
+//! workers, while instances and the store's servers are killed.
 //!
 //! The checker knows only what was sent, what was answered, and what the peers saw.
 //! `STORM_CALLBACKS`, `STORM_KILLS` and `STORM_SEED` set the size for each deployment.
@@ -212,6 +212,8 @@ impl Storm {
                 }
                 redis.nodes[victim].restart().await;
                 redis.healed().await;
+            } else if let Some(postgres) = world.postgres.as_mut().filter(|_| kill % 2 == 0) {
+                postgres.restart().await;
             } else {
                 let victim = random.usize(..instances.len());
                 instances[victim].kill();
@@ -309,7 +311,7 @@ async fn storm(name: &str, mut world: World) {
     let subscriber = App::start().await;
     world.configure(&format!("{CONFIG}{}", subscriber.table("subscriber")));
     world.provider.script((0..callbacks).map(|n| if n % 8 == 1 { Act::Close } else { Act::Answer }));
-    let count = if world.redis.is_some() { 3 } else { 1 };
+    let count = if world.is_shared() { 3 } else { 1 };
     let mut instances: Vec<_> =
         (0..count).map(|_| world.spawn(world.command(&["serve", "--log-level", "warn"]))).collect();
     let addresses = RefCell::new(instances.iter().map(|instance| instance.address.clone()).collect());
@@ -377,4 +379,9 @@ async fn sentinel() {
 #[tokio::test]
 async fn cluster() {
     storm("cluster", World::on(Deployment::cluster(1).await).await).await;
+}
+
+#[tokio::test]
+async fn postgres() {
+    storm("postgres", World::postgres("").await).await;
 }

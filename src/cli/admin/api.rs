@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use http_body_util::BodyExt;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Method};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::fields::Fields;
 use crate::cli::failure::{CliResult, Failure};
@@ -104,9 +106,35 @@ impl Api {
         })
     }
 
+    fn url_of(&self, path: &str) -> CliResult<hyper::Uri> {
+        format!("{}{path}", self.url).parse().map_err(|_| Failure::Usage("--url is not a URL".into()))
+    }
+
+    fn no_answer(&self, why: impl std::fmt::Display) -> Failure {
+        Failure::Unavailable(format!("no answer from {} ({why}); is `settlehook serve` running?", self.url))
+    }
+
+    /// Copies an answer of any size to `out`, and gives its headers.
+    pub async fn download(&self, path: &str, mut out: impl AsyncWrite + Unpin) -> CliResult<HeaderMap> {
+        let response = self.http.download(self.url_of(path)?, self.headers.clone()).await;
+        let (head, mut body) = response.map_err(|why| self.no_answer(why))?.into_parts();
+        let cut = |why| {
+            Failure::Unavailable(format!("the answer was cut short ({why}); the server's log has the cause"))
+        };
+        if !head.status.is_success() {
+            self.read(head.status.as_u16(), &body.collect().await.map_err(cut)?.to_bytes())?;
+            return Ok(head.headers);
+        }
+        let cannot = |error| Failure::Refused(format!("cannot write: {error}"));
+        while let Some(frame) = body.frame().await {
+            out.write_all(&frame.map_err(cut)?.into_data().unwrap_or_default()).await.map_err(cannot)?;
+        }
+        out.flush().await.map_err(cannot)?;
+        Ok(head.headers)
+    }
+
     pub async fn call(&self, method: Method, path: &str, body: Option<Json>) -> CliResult<Fields> {
-        let url =
-            format!("{}{path}", self.url).parse().map_err(|_| Failure::Usage("--url is not a URL".into()))?;
+        let url = self.url_of(path)?;
         let headers = self.headers.clone();
         let body = body.map(|body| body.text().to_owned()).unwrap_or_default().into();
         let call = Call {
@@ -120,12 +148,12 @@ impl Api {
         };
         let reply = self.http.send(call).await;
         let (Some(status), Some(body)) = (reply.status, &reply.body) else {
-            let why = reply.cause.unwrap_or_else(|| reply.end.to_string());
-            return Err(Failure::Unavailable(format!(
-                "no answer from {} ({why}); is `settlehook serve` running?",
-                self.url
-            )));
+            return Err(self.no_answer(reply.cause.unwrap_or_else(|| reply.end.to_string())));
         };
+        self.read(status, body)
+    }
+
+    fn read(&self, status: u16, body: &[u8]) -> CliResult<Fields> {
         let foreign = |_| {
             Failure::Unavailable(format!("{} answered {status}, but not as settlehook's API does", self.url))
         };

@@ -13,8 +13,7 @@ mod tasks;
 
 use clap::{Args, Subcommand};
 
-use self::api::Connection;
-pub use self::api::{Api, segment};
+pub use self::api::{Api, Connection, segment};
 pub use self::fields::Fields;
 use super::failure::CliResult;
 use crate::config::ConfigOrigin;

@@ -3,6 +3,7 @@
 mod callbacks;
 mod clients;
 mod conflicts;
+mod export;
 mod notifications;
 mod sources;
 mod status;
@@ -20,4 +21,5 @@ pub fn routes() -> OpenApiRouter<HttpState> {
         .merge(callbacks::routes())
         .merge(sources::routes())
         .merge(clients::routes())
+        .merge(export::routes())
 }

@@ -1,5 +1,6 @@
 //! What operators decide, and what they watch.
 
+pub mod backups;
 pub mod bulk;
 pub mod conflicts;
 pub mod resolve_many;

@@ -26,7 +26,7 @@ impl Folder {
         let lock = File::create(path.join(LOCK_NAME)).map_err(|error| failed(&error))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => {
-                failed(&"it is in use by another process; several instances need Redis")
+                failed(&"it is in use by another process; several instances need PostgreSQL or Redis")
             }
             TryLockError::Error(error) => failed(&error),
         })?;

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use redb::Database;
+use redb::{Database, ReadTransaction, ReadableDatabase};
 
 use self::file::DatabaseFile;
 use self::folder::Folder;
@@ -22,13 +22,12 @@ use super::contract::{
     Stored, Version,
 };
 use super::format::Format;
-use super::interface::{Capabilities, Store};
+use super::interface::{Capabilities, ReadView, Store};
 use super::key::Key;
 use crate::domain::Time;
 
 pub use self::salvage::Salvage;
 
-const SCAN_PAGE: usize = 256;
 /// redb panics on a page that is not what its parent says. This is reported in place of that.
 const BAD_PAGE: &str = "a page of its file cannot be read";
 
@@ -84,14 +83,37 @@ impl Embedded {
         work: impl FnOnce(&Database) -> Result<T, redb::Error> + Send + 'static,
     ) -> Result<T, StoreError> {
         let file = self.file.clone();
-        let why = match tokio::task::spawn_blocking(move || file.run(work)).await {
-            Ok(Ok(done)) => return Ok(done),
-            Ok(Err(redb::Error::Corrupted(why))) => why,
-            Err(error) if error.is_panic() => BAD_PAGE.into(),
-            Ok(Err(error)) => return Err(StoreError::Unavailable(error.to_string())),
-            Err(error) => return Err(StoreError::Unavailable(error.to_string())),
-        };
-        Err(self.damage.get_or_init(|| StoreError::Corrupt(why)).clone())
+        blocking(move || file.run(work)).await.map_err(|error| match error {
+            StoreError::Corrupt(_) => self.damage.get_or_init(|| error).clone(),
+            error => error,
+        })
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, redb::Error> + Send + 'static,
+) -> Result<T, StoreError> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(Ok(done)) => Ok(done),
+        Ok(Err(redb::Error::Corrupted(why))) => Err(StoreError::Corrupt(why)),
+        Err(error) if error.is_panic() => Err(StoreError::Corrupt(BAD_PAGE.into())),
+        Ok(Err(error)) => Err(StoreError::Unavailable(error.to_string())),
+        Err(error) => Err(StoreError::Unavailable(error.to_string())),
+    }
+}
+
+struct Snapshot(Arc<ReadTransaction>);
+
+#[async_trait]
+impl ReadView for Snapshot {
+    async fn values(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {
+        let (read, keys) = (self.0.clone(), keys.to_vec());
+        blocking(move || tables::read(&read, &keys)).await
+    }
+
+    async fn keys(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
+        let read = self.0.clone();
+        blocking(move || tables::scan(&read, from)).await
     }
 }
 
@@ -99,7 +121,7 @@ impl Embedded {
 impl Store for Embedded {
     fn capabilities(&self) -> Capabilities {
         // There is one writer, and a larger group shares its sync more widely.
-        Capabilities { parallel_commits: 1, is_shared: false, needs_fence: false }
+        Capabilities { parallel_commits: 1, is_shared: false, needs_fence: false, may_miss_heads: false }
     }
 
     fn clock(&self) -> Option<Time> {
@@ -108,7 +130,7 @@ impl Store for Embedded {
 
     async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Stored>>, StoreError> {
         let keys = keys.to_vec();
-        self.blocking(move |database| tables::read(database, &keys)).await
+        self.blocking(move |database| tables::read(&database.begin_read()?, &keys)).await
     }
 
     async fn commit(&self, version: Version, commits: Vec<Commit>) -> Vec<Result<CommitResult, StoreError>> {
@@ -147,9 +169,12 @@ impl Store for Embedded {
     }
 
     async fn scan(&self, from: Scan) -> Result<(Vec<Key>, Option<Scan>), StoreError> {
-        let keys = self.blocking(move |database| tables::keys(database, from.after, SCAN_PAGE)).await?;
-        let next = keys.last().map(|last| Scan { after: Some(*last), ..from });
-        Ok((keys, next))
+        self.blocking(move |database| tables::scan(&database.begin_read()?, from)).await
+    }
+
+    async fn snapshot(&self) -> Result<Option<Box<dyn ReadView>>, StoreError> {
+        let read = self.blocking(|database| Ok(database.begin_read()?)).await?;
+        Ok(Some(Box::new(Snapshot(read.into()))))
     }
 
     async fn probe(&self) -> Result<Health, StoreError> {

@@ -123,7 +123,11 @@ fn draw_group(random: &mut fastrand::Rng, contents: &mut Contents) -> Vec<Commit
 }
 
 fn read_all(database: &Database) -> Contents {
-    let values = tables::read(database, &(0..KEYS).map(key).collect::<Vec<_>>()).unwrap();
+    let values = tables::read(
+        &redb::ReadableDatabase::begin_read(database).unwrap(),
+        &(0..KEYS).map(key).collect::<Vec<_>>(),
+    )
+    .unwrap();
     let contents: Contents =
         (0..KEYS).zip(values).filter_map(|(number, found)| Some((number, found?.value))).collect();
     let members = tables::range(database, &INDEX.name, &Range::all(), usize::MAX).unwrap();

@@ -9,13 +9,13 @@ use std::ops::Bound;
 
 use bytes::Bytes;
 use redb::{
-    AccessGuard, Database, Error, ReadOnlyTable, ReadableDatabase, ReadableTable, ReadableTableMetadata,
-    Table, TableDefinition, TableError, TableHandle,
+    AccessGuard, Database, Error, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable,
+    ReadableTableMetadata, Table, TableDefinition, TableError, TableHandle,
 };
 
 use crate::domain::Time;
 use crate::store::contract::{
-    Commit, CommitResult, Direction, IndexChange, Member, Range, Stored, Version, time_of,
+    Commit, CommitResult, Direction, IndexChange, Member, Range, Scan, Stored, Version, time_of,
 };
 use crate::store::format::Format;
 use crate::store::key::Key;
@@ -24,6 +24,7 @@ const FORMAT: TableDefinition<&str, &str> = TableDefinition::new("format");
 pub(super) const KEYS: TableDefinition<&[u8], u64> = TableDefinition::new("keys");
 pub(super) const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("rows");
 
+const SCAN_PAGE: usize = 256;
 const INDEX_PREFIX: &str = "index:";
 
 type IndexTable<'a> = TableDefinition<'a, &'static [u8], ()>;
@@ -43,20 +44,20 @@ pub fn create(database: &Database, format: &Format) -> Result<(), Error> {
     Ok(write.commit()?)
 }
 
-pub fn read(database: &Database, wanted: &[Key]) -> Result<Vec<Option<Stored>>, Error> {
-    let read = database.begin_read()?;
+pub fn read(read: &ReadTransaction, wanted: &[Key]) -> Result<Vec<Option<Stored>>, Error> {
     let (keys, rows) = (read.open_table(KEYS)?, read.open_table(ROWS)?);
     let stored = |row: AccessGuard<&[u8]>| Stored::split(Bytes::copy_from_slice(row.value()));
     wanted.iter().map(|key| Ok(find(&keys, &rows, key)?.map(stored))).collect()
 }
 
-pub fn keys(database: &Database, after: Option<Key>, limit: usize) -> Result<Vec<Key>, Error> {
-    let after = after.map(|after| after.bytes());
+pub fn scan(read: &ReadTransaction, from: Scan) -> Result<(Vec<Key>, Option<Scan>), Error> {
+    let after = from.after.map(|after| after.bytes());
     let mut keys = Vec::new();
-    for found in database.begin_read()?.open_table(KEYS)?.range(behind(after.as_deref()))?.take(limit) {
+    for found in read.open_table(KEYS)?.range(behind(after.as_deref()))?.take(SCAN_PAGE) {
         keys.extend(Key::from_bytes(found?.0.value()));
     }
-    Ok(keys)
+    let next = keys.last().map(|last| Scan { after: Some(*last), ..from });
+    Ok((keys, next))
 }
 
 pub fn range(database: &Database, index: &str, range: &Range, limit: usize) -> Result<Vec<Member>, Error> {

@@ -26,6 +26,7 @@ impl Store for Redis {
             parallel_commits: self.shards.len().max(2),
             is_shared: true,
             needs_fence: self.waits_for_replicas(),
+            may_miss_heads: true,
         }
     }
 

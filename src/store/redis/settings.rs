@@ -43,8 +43,7 @@ impl std::fmt::Debug for RedisSettings {
 impl RedisSettings {
     /// An error quotes nothing of the URL, which may hold a password.
     pub fn parse(url: &str) -> Result<Self, &'static str> {
-        const SCHEMES: &str =
-            "must begin with redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://";
+        const SCHEMES: &str = "must begin with postgres://, redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://";
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (url, is_insecure) =
             url.trim().strip_suffix("#insecure").map_or((url.trim(), false), |url| (url, true));

@@ -15,14 +15,14 @@ pub use instance::*;
 pub use nginx::Nginx;
 pub use peers::*;
 pub use serde_json::{Value, json};
-pub use servers::{Deployment, Server, eventually};
+pub use servers::{Deployment, Postgres, Server, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_settlehook");
 pub const ADOPT: &str = "unknown_task = 'adopt'\nclient = 'shop'\n";
 pub const SECRET: &str = "exports-signing-secret";
 pub const NOTIFY_SECRET: &str = "whsec_bm90aWZ5LXNlY3JldC1mb3ItdGVzdHM=";
 
-/// Runs each named `async fn(World)` once on the embedded store and once on Redis.
+/// Runs each named `async fn(World)` once on the embedded store, and once on a [shared](World::shared) one.
 /// A function that is left out of the list is reported as dead code.
 macro_rules! on_both_stores {
     ($($name:ident),+ $(,)?) => {$(
@@ -33,9 +33,7 @@ macro_rules! on_both_stores {
             }
 
             #[tokio::test]
-            async fn redis() {
-                super::$name(super::World::redis().await).await;
-            }
+            async fn shared() { super::$name(super::World::shared(module_path!()).await).await; }
         }
     )+};
 }
@@ -48,6 +46,7 @@ pub struct World {
     /// More lines for the shop's `notify` table.
     pub notify: String,
     pub redis: Option<Deployment>,
+    pub postgres: Option<Postgres>,
     pub app: App,
     pub alerts: App,
     pub provider: Provider,
@@ -58,12 +57,14 @@ pub struct World {
 /// Every test ends by checking each record against the indexes. Its instances are dropped before this.
 impl Drop for World {
     fn drop(&mut self) {
-        let has_store = self.redis.is_some() || self.dir.path().join("data").exists();
+        let has_store = self.is_shared() || self.dir.path().join("data").exists();
         if std::thread::panicking() || self.ends_unusable || !has_store {
             return;
         }
-        // A faulty link runs on the test's own thread, which is blocked here, so Redis is reached directly.
-        self.store = self.redis.as_ref().map(|redis| format!("url = '{}'", redis.url)).unwrap_or_default();
+        // A faulty link runs on the test's own thread, which is blocked here, so the store is reached directly.
+        let url =
+            self.redis.as_ref().map(|redis| redis.url.clone()).or(self.postgres.as_ref().map(Postgres::url));
+        self.store = url.map(|url| format!("url = '{url}'")).unwrap_or_default();
         self.configure("");
         let output = self.command(&["check", "--deep"]).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -79,6 +80,7 @@ impl World {
             store: String::new(),
             notify,
             redis: None,
+            postgres: None,
             app,
             alerts,
             provider,
@@ -88,6 +90,31 @@ impl World {
 
     pub async fn redis() -> Self {
         Self::on(Deployment::of(Server::start("").await)).await
+    }
+
+    pub async fn postgres(config: &str) -> Self {
+        let (mut world, server) = (Self::embedded().await, Postgres::start(config).await);
+        world.store = format!("url = '{}'\n", server.url());
+        world.postgres = Some(server);
+        world
+    }
+
+    /// A third of the tests get PostgreSQL, by their names, and the rest Redis. `TEST_STORE` chooses for all of them.
+    pub async fn shared(test: &str) -> Self {
+        let by_name = if crc32fast::hash(test.as_bytes()).is_multiple_of(3) { "postgres" } else { "redis" };
+        match std::env::var("TEST_STORE").as_deref().unwrap_or(by_name) {
+            "postgres" => Self::postgres("").await,
+            "redis" => Self::redis().await,
+            other => panic!("TEST_STORE is {other}, and has to be postgres or redis"),
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.redis.is_some() || self.postgres.is_some()
+    }
+
+    pub fn database(&self) -> &Postgres {
+        self.postgres.as_ref().unwrap()
     }
 
     pub async fn on(redis: Deployment) -> Self {

@@ -254,7 +254,7 @@ impl Provider {
     }
 }
 
-/// What the link does to the next call of the commit script that writes a record.
+/// What the link does to the next commit that writes a record.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     CutBefore,
@@ -264,25 +264,30 @@ pub enum Fault {
     Delay,
 }
 
-/// A TCP proxy in front of Redis.
+/// A TCP proxy in front of Redis or PostgreSQL.
 #[derive(Clone)]
 pub struct Link {
     pub url: String,
+    pub port: u16,
     /// The fault, and how many commits pass before it.
     armed: Arc<Mutex<Option<(Fault, usize)>>>,
     holding: Arc<tokio::sync::watch::Sender<bool>>,
 }
 
 impl Link {
-    pub async fn to(redis_port: u16) -> Self {
+    pub async fn to(store_port: u16) -> Self {
         let (listener, port) = listen().await;
-        let link =
-            Self { url: format!("redis://127.0.0.1:{port}"), armed: Arc::default(), holding: Arc::default() };
+        let link = Self {
+            url: format!("redis://127.0.0.1:{port}"),
+            port,
+            armed: Arc::default(),
+            holding: Arc::default(),
+        };
         let own = link.clone();
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
                 tokio::spawn(
-                    own.clone().relay(near, TcpStream::connect(("127.0.0.1", redis_port)).await.unwrap()),
+                    own.clone().relay(near, TcpStream::connect(("127.0.0.1", store_port)).await.unwrap()),
                 );
             }
         });
@@ -304,7 +309,9 @@ impl Link {
 
     fn strikes(&self, sent: &[u8]) -> Option<Fault> {
         let (text, mut armed) = (String::from_utf8_lossy(sent), self.armed.lock().unwrap());
-        let (_, passes) = armed.as_mut().filter(|_| text.contains("EVALSHA") && text.contains("}:r:"))?;
+        let (_, passes) = armed.as_mut().filter(|_| {
+            (text.contains("EVALSHA") && text.contains("}:r:")) || text.contains(".commit_group(")
+        })?;
         match passes.checked_sub(1) {
             Some(left) => *passes = left,
             None => return armed.take().map(|(fault, _)| fault),

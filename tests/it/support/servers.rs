@@ -1,5 +1,8 @@
 //! Real Redis processes on loopback: one server, a Sentinel group, or a Cluster.
 
+#[path = "postgres.rs"]
+mod postgres;
+
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -9,6 +12,8 @@ use std::time::{Duration, Instant};
 
 use redis::{FromRedisValue, RedisResult};
 use tempfile::TempDir;
+
+pub use self::postgres::{PASSWORD, PgBouncer, Postgres};
 
 /// Polls until `check` gives something. The limit only ends a test that would hang.
 pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
