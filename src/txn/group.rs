@@ -122,11 +122,14 @@ impl<'a> Group<'a> {
         let mut wanted = Vec::with_capacity(unfinished.len());
         wanted
             .extend(unfinished.iter().filter(|one| one.expected().is_none()).map(|one| one.job.update().key));
+        // All rounds go by one time. An id can follow from the time, so a job would otherwise ask for a new key in each.
+        let mut time = None;
         while !unfinished.is_empty() {
             if let Err(error) = self.read(std::mem::take(&mut wanted)).await {
                 return unfinished.into_iter().for_each(|one| one.job.finish(Err(error.clone())));
             }
-            let now = self.storage.env.now();
+            let now = *time.get_or_insert_with(|| self.storage.env.now());
+            unfinished.retain(|one| !one.job.is_abandoned());
             for mut one in std::mem::take(&mut unfinished) {
                 if self.bytes > MAX_BYTES && !self.finished.is_empty() {
                     self.next_group.push(one);
