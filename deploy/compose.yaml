@@ -1,4 +1,5 @@
 # Set the five variables below, in the environment or in .env, and run `docker compose up`.
+# This runs on Redis. `docker compose -f compose.postgres.yaml up` runs on PostgreSQL.
 services:
   settlehook:
     build: { context: .., dockerfile: deploy/Dockerfile }
@@ -8,6 +9,7 @@ services:
     ports: ["8080:8080", "127.0.0.1:8081:8081"]
     volumes: ["./compose.toml:/etc/settlehook/settlehook.toml:ro"]
     environment:
+      STORE_URL: redis://redis:6379
       OPS_TOKEN: ${OPS_TOKEN:?}
       SHOP_TOKEN: ${SHOP_TOKEN:?}
       SHOP_NOTIFY_URL: ${SHOP_NOTIFY_URL:?}

@@ -3,6 +3,7 @@
 //! The use cases and the workers reach these only through [`Env`], so a test can replace all of them.
 
 use crate::clock_guard::ClockGuard;
+use crate::provider::CallContext;
 use std::sync::Arc;
 use tokio::time::Instant;
 
@@ -106,5 +107,19 @@ impl Env {
             // The runtime is shutting down, and is about to drop this task too.
             Err(Err(_)) => std::future::pending().await,
         }
+    }
+}
+
+impl CallContext for Env {
+    fn transport(&self) -> &dyn Transport {
+        &*self.transport
+    }
+
+    fn time(&self) -> Time {
+        self.local_time()
+    }
+
+    fn nonce(&self) -> [u8; 16] {
+        self.random()
     }
 }

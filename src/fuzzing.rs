@@ -38,7 +38,9 @@ const PUBLIC_KEY: &str = "O2onvM62pC1io6jQKm8Nc2UyFXcd4kOmOsBIoYtZ2ik=";
 /// Every preset. Those that sign with a private key have their own scheme in one source, and one that we can sign in another.
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let mut text = String::new();
-    for name in PRESETS.iter().map(|preset| preset.name).filter(|name| *name != "custom") {
+    for name in
+        PRESETS.iter().map(|preset| preset.name).filter(|name| !["custom", "dashscope"].contains(name))
+    {
         let decrypts = ["wechatpay", "feishu", "dingtalk"].contains(&name);
         let common = format!(
             "preset = '{name}'\nsecrets = 'abcd0123abcd0123'\npublic_url = 'https://h/'\nverify_token = 't'

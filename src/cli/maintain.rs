@@ -60,7 +60,12 @@ pub async fn check(origin: &ConfigOrigin, args: CheckArgs) -> CliResult {
     let config = origin.load()?;
     say(format!("{origin} is valid."));
     for source in config.sources.values() {
-        say(format!("  /hooks/{} takes callbacks by the {} preset", source.name, source.preset));
+        say(match source.takes_callbacks() {
+            true => format!("  /hooks/{} takes callbacks by the {} preset", source.name, source.preset),
+            false => {
+                format!("  {} is polled by the {} preset, and takes no callbacks", source.name, source.preset)
+            }
+        });
     }
     config.warnings().iter().for_each(|warning| say(format!("Warning: {warning}.")));
     if let (Settings::Embedded(folder), false) = (&config.store, args.deep) {

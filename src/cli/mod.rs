@@ -12,6 +12,7 @@ mod logs;
 mod maintain;
 mod output;
 mod ports;
+mod query;
 mod register;
 mod reload;
 mod send;
@@ -81,6 +82,8 @@ enum Command {
     Send(send::Args),
     /// Show what settlehook makes of a captured callback, or why its signature fails
     Verify(verify::Args),
+    /// Ask the provider about one task, and show how its answer would be read; stores nothing
+    Query(query::Args),
     /// Take a client's notifications, and print each or post it to a local URL
     Listen(listen::Args),
     #[command(flatten)]
@@ -145,6 +148,7 @@ async fn run(config: ConfigOrigin, command: Command) -> CliResult {
         Command::Check(args) => maintain::check(&config, args).await,
         Command::Presets { name } => presets(name),
         Command::Send(args) => send::run(&config, args).await,
+        Command::Query(args) => query::run(&config, args).await,
         Command::Verify(args) => verify::run(&config, args).await,
         Command::Admin(command) => admin::run(&config, command).await,
         Command::Export(args) => maintain::export(&config, args).await,

@@ -67,7 +67,13 @@ pub struct Args {
 pub fn source<'a>(config: &'a Config, name: &str) -> CliResult<&'a Source> {
     let known = || config.sources.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
     let found = config.sources.get(name).map(AsRef::as_ref);
-    found.ok_or_else(|| Failure::Usage(format!("the config has no source `{name}`; it has: {}", known())))
+    let found = found
+        .ok_or_else(|| Failure::Usage(format!("the config has no source `{name}`; it has: {}", known())))?;
+    if found.takes_callbacks() {
+        Ok(found)
+    } else {
+        Err(Failure::Usage(format!("`{name}` takes no callbacks; try `settlehook query`")))
+    }
 }
 
 pub async fn run(origin: &ConfigOrigin, args: Args) -> CliResult {

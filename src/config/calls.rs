@@ -1,27 +1,56 @@
-//! Reads what the tables of outbound calls have in common, and the `query` table.
+//! Reads what the tables of outbound calls have in common.
 
 use std::time::Duration;
 
+use hyper::Method;
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 
-use super::fields::field;
 use super::keys;
 use super::table::{Result, Table, Value};
 use crate::domain::Retry;
-use crate::domain::policy::Polling;
+use crate::domain::policy::matches_any;
 use crate::provider::oauth::{ClientAuth, OAuth2};
-use crate::provider::{Endpoint, Field, HeaderTemplate, Placeholder, Query, UrlTemplate};
+use crate::provider::signature::{KeyType, PrivateKey, PublicKey};
+use crate::provider::{
+    AuthScheme, BodyTemplate, Endpoint, Merchant, Placeholder, Signer, TextTemplate, UrlTemplate,
+};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const DEFAULT_MAX_BODY: usize = 8 << 20;
+pub const DEFAULT_TOLERANCE: Duration = Duration::from_secs(300);
 
 /// The table of one kind of call.
 pub struct CallTable<'a> {
     pub table: Table<'a>,
-    /// The source's `query` table, which gives `base_url` and `account` where this one has none.
+    /// The `query` table, which gives `base_url` and `account` where this one has none.
     pub query: Table<'a>,
+    /// The source's table, which has the `account` and the `public_keys` of a signed call.
+    pub source: Table<'a>,
     /// Says why a placeholder has no value in this kind of call.
     pub refuse: fn(&Placeholder) -> Option<&'static str>,
+}
+
+/// Whether the table's URL is a path, which follows a `base_url`.
+pub fn has_path(table: &Table) -> bool {
+    table.get("url").is_none_or(|url| url.secret().is_ok_and(|url| url.trim_start().starts_with('/')))
+}
+
+/// Whether the user's URL leads to a gateway of their own, which does not speak as the preset's provider does.
+///
+/// A preset whose table has `provider_paths` applies only to those paths. If its provider wants signed calls, another
+/// host that is called without `auth` cannot be that provider either.
+pub fn is_gateway(table: &Table, query: &Table) -> Result<bool> {
+    let paths = table.list("provider_paths", Value::text)?;
+    let Some(url) = table.get("url").filter(|url| url.is_own() && !paths.is_empty()) else {
+        return Ok(false);
+    };
+    let has_own = |key| table.has_own(key) || query.has_own(key);
+    let is_unsigned = query.get("auth").is_some() && !has_own("auth") && has_own("base_url");
+    Ok(is_unsigned || !matches_any(&paths, url.secret()?.trim()))
+}
+
+pub fn refuse_times(placeholder: &Placeholder) -> Option<&'static str> {
+    placeholder.is_time().then_some("can hold {since} and {until} only in `catch_up`")
 }
 
 impl CallTable<'_> {
@@ -32,8 +61,8 @@ impl CallTable<'_> {
         refusal.map_or(Ok(url), |why| Err(value.error(why)))
     }
 
-    /// `credentials` is the table that has `headers` and `oauth2`.
-    pub fn endpoint(&self, credentials: &Table) -> Result<Endpoint> {
+    /// `credentials` is the table that has `headers` and `oauth2`, and `auth` is the table of that name.
+    pub fn endpoint(&self, default_method: Method, credentials: &Table, auth: Table) -> Result<Endpoint> {
         let mut headers: Vec<(HeaderName, _)> = Vec::new();
         for (name, value) in credentials.table("headers")?.entries() {
             let name: HeaderName = name.parse().map_err(|_| value.error("is not the name of a header"))?;
@@ -41,16 +70,30 @@ impl CallTable<'_> {
             headers.retain(|(known, _)| *known != name);
             headers.push((name, self.header(&value)?));
         }
-        let oauth2 = self.oauth2(credentials)?;
-        if oauth2.is_some() && headers.iter().any(|(name, _)| name == AUTHORIZATION) {
+        let (oauth2, signer) = (self.oauth2(credentials)?, self.signer(&auth)?);
+        let has_header = headers.iter().any(|(name, _)| name == AUTHORIZATION);
+        if oauth2.is_some() && has_header {
             return Err(credentials
                 .table("oauth2")?
                 .error("cannot stand beside an `Authorization` header; keep one of them"));
+        } else if signer.is_some() && (has_header || oauth2.is_some()) {
+            return Err(
+                auth.error("cannot stand beside `oauth2` or an `Authorization` header; keep one of them")
+            );
+        }
+
+        let method = self.table.or("method", default_method, method)?;
+        let body = self.table.get("body").filter(|body| body.is_own() || method != Method::GET);
+        if let Some(body) = body.as_ref().filter(|body| method == Method::GET || !body.is_table()) {
+            return Err(body.error("must be a table, and needs a `method` other than GET"));
         }
         Ok(Endpoint {
+            method,
             url: self.url(&self.table.required("url")?)?,
+            body: body.map(|body| self.body(&body)).transpose()?,
             headers,
             oauth2,
+            signer,
             timeout: self.table.or("timeout", DEFAULT_TIMEOUT, Value::duration)?,
             max_body: self.table.or("max_body", DEFAULT_MAX_BODY, Value::size)?,
         })
@@ -66,10 +109,7 @@ impl CallTable<'_> {
         }
         if text.contains("{account}") {
             let why = "needs `account`: the account or `owner/repository` that the provider's URLs name";
-            text = text.replace(
-                "{account}",
-                &self.inherited("account").ok_or_else(|| self.table.error(why))?.secret()?,
-            );
+            text = text.replace("{account}", &self.account()?.ok_or_else(|| self.table.error(why))?);
         }
         Ok(text)
     }
@@ -78,16 +118,38 @@ impl CallTable<'_> {
         self.table.get(key).or_else(|| self.query.get(key))
     }
 
-    fn header(&self, value: &Value) -> Result<HeaderTemplate> {
-        let mut text = value.secret()?;
-        if let Some(account) = self.inherited("account").filter(|_| !value.is_table()) {
-            text = text.replace("{account}", &account.secret()?);
-        }
-        HeaderValue::from_str(&text).map_err(|_| value.error("must be one line of text"))?;
-        let template =
-            if value.is_table() { HeaderTemplate::fixed(&text) } else { HeaderTemplate::parse(&text) };
+    fn account(&self) -> Result<Option<String>> {
+        self.inherited("account").or_else(|| self.source.get("account")).as_ref().map(Value::id).transpose()
+    }
+
+    fn text(&self, value: &Value) -> Result<TextTemplate> {
+        let template = TextTemplate::parse(&value.text()?, self.account()?.as_deref());
         let refusal = template.placeholders().find_map(self.refuse);
         refusal.map_or(Ok(template), |why| Err(value.error(why)))
+    }
+
+    fn header(&self, value: &Value) -> Result<TextTemplate> {
+        let text = value.secret()?;
+        let template = if value.is_table() { TextTemplate::fixed(&text) } else { self.text(value)? };
+        let is_one_line = template.fixed_parts().all(|part| HeaderValue::from_str(part).is_ok());
+        if is_one_line { Ok(template) } else { Err(value.error("must be one line of text")) }
+    }
+
+    fn body(&self, value: &Value) -> Result<BodyTemplate> {
+        Ok(if value.is_table() {
+            let members: Result<_> = value
+                .table()?
+                .entries()
+                .map(|(name, member)| Ok((name.into(), self.body(&member)?)))
+                .collect();
+            BodyTemplate::Object(members?)
+        } else if value.is_list() {
+            BodyTemplate::List(value.list(|item| self.body(item))?)
+        } else if value.text().is_ok() {
+            BodyTemplate::Text(self.text(value)?)
+        } else {
+            BodyTemplate::Fixed(value.json()?)
+        })
     }
 
     /// A preset's own table never turns OAuth on.
@@ -107,38 +169,51 @@ impl CallTable<'_> {
             client_auth: own.or("client_auth", ClientAuth::Basic, Value::word)?,
         }))
     }
+
+    fn signer(&self, auth: &Table) -> Result<Option<Signer>> {
+        let auth = auth.clone().only(keys::AUTH)?;
+        if !auth.exists() {
+            return Ok(None);
+        }
+        let rsa_key = |text: &str| {
+            let key = PrivateKey::parse(text).filter(|key| key.key_type() == KeyType::Rsa);
+            key.ok_or("must be an RSA private key of 2048 to 4096 bits without a password, as PEM or as bare base64")
+        };
+        // These go into a header, between quotes and commas.
+        let word = |value: &Value| match value.id()? {
+            text if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) => {
+                Ok(text)
+            }
+            _ => Err(value.error("must be only letters, digits, `_` and `-`")),
+        };
+        let scheme = auth.required("scheme")?.word()?;
+        let private_key = auth.required("private_key")?.parsed_secret(rsa_key)?;
+        if scheme == AuthScheme::WechatPay {
+            auth.required("serial")?;
+        }
+        let public_keys = self
+            .source
+            .required("public_keys")?
+            .one_or_more(|key| key.parsed_secret(PublicKey::parse_all))?;
+        Ok(Some(Signer {
+            scheme,
+            merchant: Merchant {
+                account: word(&self.source.required("account")?)?,
+                serial: auth.optional("serial", word)?,
+            },
+            private_key,
+            public_keys: public_keys.concat(),
+            tolerance: self.source.or("tolerance", DEFAULT_TOLERANCE, Value::duration)?,
+        }))
+    }
 }
 
-/// A preset's own table never turns queries on, and neither does `lag` alone.
-pub fn query(parent: &Table) -> Result<Option<(Query, Polling)>> {
-    let table = parent.table("query")?.only(keys::QUERY)?;
-    if !table.is_own_beyond("lag") {
-        return Ok(None);
-    }
-    let refuse = |placeholder: &Placeholder| {
-        placeholder.is_time().then_some("can hold {since} and {until} only in `catch_up`")
-    };
-    let calls = CallTable { table: table.clone(), query: table.clone(), refuse };
-    // A preset's `failure_url` belongs to the preset's `url`.
-    let failure_url = table.get("failure_url").filter(|url| url.is_own() || !table.has_own("url"));
-    let query = Query {
-        endpoint: calls.endpoint(&table)?,
-        failure_url: failure_url.map(|url| calls.url(&url)).transpose()?,
-        expires_at: table.or("expires_at", Field::default(), field)?,
-        status: table.or("status", Field::at("/status"), field)?,
-        result: table.or("result", Field::at("/result"), field)?,
-        error: table.or("error", Field::at("/error"), field)?,
-    };
-    let interval = table.or("interval", Duration::from_secs(30), Value::duration)?;
-    let polling = Polling {
-        interval,
-        max_interval: table.or("max_interval", Duration::from_secs(600).max(interval), Value::duration)?,
-        timeout: query.endpoint.timeout,
-        fetch_result: table.or("fetch_result", false, Value::flag)?,
-        // Without a place for the error in a callback, only a query can explain a failure.
-        fetch_error: table.or("fetch_error", parent.table("fields")?.get("error").is_none(), Value::flag)?,
-    };
-    Ok(Some((query, polling)))
+fn method(value: &Value) -> Result<Method> {
+    let known = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
+    value.parsed(|text| {
+        let found = known.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(text));
+        found.ok_or("must be GET, POST, PUT, PATCH or DELETE")
+    })
 }
 
 pub fn rate(source: &Table) -> Result<f64> {

@@ -1,5 +1,6 @@
 //! Reads a source's `catch_up` table.
 
+use hyper::Method;
 use std::time::Duration;
 
 use super::calls::CallTable;
@@ -18,8 +19,9 @@ pub fn catch_up(source: &Table) -> Result<Option<(EventList, CatchingUp)>> {
         return Ok(None);
     }
     let query = source.table("query")?;
-    let has_credentials = table.has_own("headers") || table.has_own("oauth2");
+    let has_credentials = table.has_own("headers") || table.has_own("oauth2") || table.has_own("auth");
     let credentials = if has_credentials { &table } else { &query };
+    let auth = Some(credentials.table("auth")?).filter(Table::is_own).unwrap_or(table.table("auth")?);
     // `{owner}` is let through here, because a header that is only `{owner}` is left out when there is none.
     let refuse = |placeholder: &Placeholder| {
         let why = "is used by `catch_up`, which is about no task and has only {since} and {until}; \
@@ -27,7 +29,8 @@ pub fn catch_up(source: &Table) -> Result<Option<(EventList, CatchingUp)>> {
         (!placeholder.is_time() && *placeholder != Placeholder::Owner).then_some(why)
     };
     let list = EventList {
-        endpoint: CallTable { table: table.clone(), query: query.clone(), refuse }.endpoint(credentials)?,
+        endpoint: CallTable { table: table.clone(), query: query.clone(), source: source.clone(), refuse }
+            .endpoint(Method::GET, credentials, auth)?,
         items: table.required("items")?.pointer()?,
         time: field(&table.required("time")?)?,
         events: table.list("events", Value::text)?,
@@ -36,7 +39,7 @@ pub fn catch_up(source: &Table) -> Result<Option<(EventList, CatchingUp)>> {
     };
     // Building one call finds an `{owner}` in any other place.
     let any_run = Values { window: Some(Default::default()), ..Values::default() };
-    if let Err(why) = list.endpoint.call(&list.endpoint.url, any_run) {
+    if let Err(why) = list.endpoint.call(any_run) {
         return Err(table.error(format!("is about no task, but {why}; give it its own `url` and `headers`")));
     }
     let settings = CatchingUp {

@@ -56,6 +56,7 @@ fn part(value: &Value) -> Result<Part> {
         wanted,
         unwanted,
         guard: table.optional("if", path)?,
+        exclusion: table.optional("if_not", path)?,
         after: mark("after")?,
         before: mark("before")?,
     })

@@ -33,6 +33,7 @@ pub const SOURCE: Keys = &[
     "query", "journal", "journal_headers", "keep_ignored", "public_keys", "decrypt_keys", "keys_url", "account",
     "verify_token", "methods", "charset", "unwrap", "split", "ignore", "confirm", "answer", "owner_case",
     "kinds_share_ids", "on_deadline", "on_unclaimed", "catch_up", "charset_field",
+    "callbacks", "cancel", "cancel_at_deadline",
 ];
 pub const KIND: Keys = &[
     "events",
@@ -46,6 +47,8 @@ pub const KIND: Keys = &[
     "deadline",
     "query",
     "registered_only",
+    "submit",
+    "cancel",
 ];
 #[rustfmt::skip]
 pub const SIGNATURE: Keys = &[
@@ -72,23 +75,30 @@ pub const FIELDS: Keys = &[
 ];
 pub const REDACT: Keys = &["at", "unless"];
 pub const JOIN: Keys = &["join"];
-pub const PART: Keys = &["at", "text", "first_of", "where", "unless", "if", "after", "before"];
+pub const PART: Keys = &["at", "text", "first_of", "where", "unless", "if", "if_not", "after", "before"];
 pub const STATUSES: Keys = &["pending", "running", "succeeded", "failed", "canceled", "hint"];
 #[rustfmt::skip]
 pub const SUBMIT: Keys = &[
     "url", "headers", "encoding", "idempotency_header", "task_id", "lookup_url", "timeout", "retry", "max_body",
     "base_url", "account", "oauth2", "form_arrays", "defaults", "callback_url", "idempotency_key", "key_lifetime",
     "kind", "refusal_task_id", "refusal_paths",
+    "method", "auth", "answer_fields", "read_status", "task_id_param", "provider_paths",
 ];
+pub const CANCEL: Keys = &[
+    "url", "base_url", "account", "method", "body", "headers", "oauth2", "auth", "refusal", "timeout",
+    "retry", "max_body",
+];
+pub const AUTH: Keys = &["scheme", "private_key", "serial"];
 pub const CALLBACK_URL: Keys = &["query"];
 pub const OAUTH2: Keys = &["token_url", "client_id", "client_secret", "scope", "client_auth"];
 #[rustfmt::skip]
 pub const CATCH_UP: Keys = &[
     "every", "overlap", "events", "url", "base_url", "account", "headers", "oauth2", "items", "time", "has_more",
-    "next_url", "next_cursor", "last_event_cursor", "cursor_query", "timeout", "max_body",
+    "next_url", "next_cursor", "last_event_cursor", "cursor_query", "timeout", "max_body", "method", "body", "auth",
 ];
 #[rustfmt::skip]
 pub const QUERY: Keys = &[
     "url", "base_url", "account", "headers", "status", "result", "error", "interval", "max_interval", "fetch_result",
     "rate", "timeout", "max_body", "oauth2", "lag", "fetch_error", "expires_at", "failure_url",
+    "method", "body", "auth", "provider_paths",
 ];

@@ -219,7 +219,7 @@ pub fn handshakes(source: &Table) -> Result<(Option<Handshake>, Option<QueryHand
         table.table(key)?.entries().map(|(name, at)| Ok((name.into(), at.pointer()?))).collect::<Result<_>>()
     };
     let when = conditions(&table.table("when")?)?;
-    let event = if when.0.is_empty() {
+    let event = if when.0.is_empty() && !table.table("echo")?.exists() {
         Some(table.required("event")?.text()?)
     } else {
         table.optional("event", Value::text)?

@@ -33,7 +33,27 @@ pub fn table<'a>(source: &Table<'a>) -> Result<Table<'a>> {
     Ok(if is_related { table } else { table.own_only() })
 }
 
+/// A preset that is polled only takes callbacks once the user gives it `secrets`.
+fn takes_callbacks(source: &Table) -> Result<bool> {
+    let is_stated = source.or("callbacks", true, Value::flag)?;
+    Ok(is_stated || (!source.has_own("callbacks") && source.has_own("secrets")))
+}
+
 pub fn verification(signature: &Table, source: &Table) -> Result<Verification> {
+    if !takes_callbacks(source)? {
+        if let Some(secrets) = source.get("secrets") {
+            return Err(secrets.error("is of no use to a source without callbacks; remove it"));
+        }
+        return Ok(Verification {
+            schemes: Vec::new(),
+            credentials: Credentials::default(),
+            account_field: Field::default(),
+        });
+    } else if source.get("callbacks").is_some_and(|flag| !flag.is_own()) && !signature.exists() {
+        return Err(source
+            .required("secrets")?
+            .error("is of no use, since this provider sends no callbacks; remove it"));
+    }
     let alternative = Some(signature.table("or")?.only(keys::SIGNATURE)?).filter(Table::exists);
     let tables = [Some(signature.clone()), alternative.map(|table| table.before(signature))];
     let mut schemes =
@@ -186,9 +206,7 @@ fn check_scheme(scheme: &Scheme, table: &Table) -> Result<()> {
 
 fn credentials(signature: &Table, source: &Table, schemes: &[Scheme]) -> Result<Credentials> {
     let key_form = signature.or("key_form", KeyForm::Text, Value::word)?;
-    let account =
-        source.optional("account", |value| if value.is_table() { value.secret() } else { value.scalar() })?;
-    let account = account.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+    let account = source.optional("account", Value::id)?.filter(|text| !text.is_empty());
     let types: Vec<_> = schemes.iter().flat_map(|scheme| scheme.kind.key_types()).collect();
     let public_keys =
         |value: &Value| {

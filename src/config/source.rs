@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use toml::de::DeTable;
 
-use super::fields::{conditions, field, path};
+use super::fields::conditions;
+use super::kinds::{kind, mapping};
 use super::model::Client;
 use super::signature::{self, Verification};
 use super::table::{Result, Table, Value, suggest};
-use super::{calls, catch_up, keys, reading, submit};
+use super::{calls, catch_up, keys, query, reading, submit};
 use crate::domain::policy::OnUnclaimed;
-use crate::domain::policy::{self, ClientGrant, Moves, OnConflict, Rules, Subscriber, UnknownTask};
-use crate::domain::{ClientName, Named, Policy, State};
+use crate::domain::policy::{self, ClientGrant, OnConflict, Subscriber, UnknownTask};
+use crate::domain::{ClientName, Policy};
 use crate::provider::presets::PRESETS;
-use crate::provider::{CallLimits, Field, FieldMapping, Kind, Source, Statuses};
+use crate::provider::{CallLimits, FieldMapping, Kind, Source};
 
 type Clients = BTreeMap<ClientName, Arc<Client>>;
 
@@ -33,41 +33,47 @@ pub fn source(name: &str, own: &Table, clients: &Clients, subscribers: &[&Client
     let signature = signature::table(&table)?;
     let verification = signature::verification(&signature, &table)?;
     // A preset's `confirm` holds only where the config can query.
-    let wants_confirming = table.or("confirm", false, Value::flag)?;
+    let wants_confirming = table.or("confirm", false, Value::flag)? && !verification.schemes.is_empty();
 
     let kind_tables = table.table("kinds")?.named(keys::KIND)?;
     let has_own_tasks = kind_tables.is_empty();
-    let (mapping, rules) = mapping(&table, has_own_tasks, has_own_tasks)?;
+    let takes_callbacks = !verification.schemes.is_empty();
+    let mut warnings = credential_warnings(name, &verification);
+    let (mut mapping, rules) = mapping(&table, has_own_tasks, has_own_tasks)?;
     let mut policy = Policy {
         rules,
         names_owners: !mapping.owner.is_unset(),
+        takes_callbacks,
         ..source_policy(name, &table, clients, subscribers)?
     };
     let mut kinds = Vec::new();
-    for (name, kind_table) in kind_tables {
-        let (kind, rules) = kind(name, kind_table, &table)?;
-        policy.kinds.push(policy::Kind { name: name.into(), id_prefixes: kind.id_prefixes.clone(), rules });
+    for (kind_name, kind_table) in kind_tables {
+        let submit =
+            submit::submit(name, &table, Some(kind_table.table("submit")?), &verification, &mut warnings)?;
+        let (mut kind, mut rules) = kind(kind_name, kind_table, &table, takes_callbacks)?;
+        (kind.mapping.submit, rules.submitting) =
+            submit.map(|(submit, rules)| (submit.into(), rules)).unzip();
+        policy.kinds.push(policy::Kind {
+            name: kind_name.into(),
+            id_prefixes: kind.id_prefixes.clone(),
+            rules,
+        });
         policy.names_owners |= !kind.mapping.owner.is_unset();
         kinds.push(kind);
     }
-    if !has_own_tasks && !policy.is_queried() {
-        // No kind has a URL, so a `query` table that the user wrote lacks one.
-        calls::query(&table)?;
+    // Where kinds have a `submit`, the source's may hold only the keys that they share.
+    if table.table("submit")?.get("url").is_some() || !policy.is_submitted_to() {
+        let submit = submit::submit(name, &table, None, &verification, &mut warnings)?;
+        (mapping.submit, policy.rules.submitting) =
+            submit.map(|(submit, rules)| (submit.into(), rules)).unzip();
     }
-    let mut warnings = credential_warnings(name, &verification);
-    let (submit, submitting) = submit::submit(name, &table, &verification, &policy, &mut warnings)?.unzip();
+    warnings.dedup();
     let (event_list, catching_up) = catch_up::catch_up(&table)?.unzip();
-    policy.submitting = submitting;
+    check_calls(&table, &policy, &mapping, &kinds)?;
     policy.catching_up = catching_up;
     warnings.extend(
         event_list.as_ref().and_then(|list| uncaught_types_warning(name, &policy.forward, &list.events)),
     );
-    if policy.on_conflict == OnConflict::AskProvider && !policy.is_queried() {
-        return Err(table
-            .required("on_conflict")?
-            .error("needs a way to ask; add a `query` table to the source"));
-    }
-
     if wants_confirming && table.has_own("confirm") && !policy.is_queried() {
         return Err(table
             .required("confirm")?
@@ -104,7 +110,7 @@ pub fn source(name: &str, own: &Table, clients: &Clients, subscribers: &[&Client
         name: name.into(),
         preset: preset.name.into(),
         methods: reading::methods(&table)?,
-        tolerance: table.or("tolerance", Duration::from_secs(300), Value::duration)?,
+        tolerance: table.or("tolerance", calls::DEFAULT_TOLERANCE, Value::duration)?,
         decoder: reading::decoder(&table)?,
         redaction: reading::redaction(&table, &signature, &verification, &item_pointers)?,
         schemes: verification.schemes,
@@ -122,12 +128,43 @@ pub fn source(name: &str, own: &Table, clients: &Clients, subscribers: &[&Client
         query_handshake,
         mapping,
         kinds,
-        submit: submit.map(Arc::new),
+
         event_list: event_list.map(Arc::new),
         calls: CallLimits { concurrency: calls::concurrency(&table, 16)?, rate: calls::rate(&table)? },
         policy,
         warnings,
     })
+}
+
+/// Refuses a table or a setting that needs a call which the source cannot make.
+fn check_calls(table: &Table, policy: &Policy, mapping: &FieldMapping, kinds: &[Kind]) -> Result<()> {
+    if !policy.is_queried() && query::is_queried(&query::query_table(table)?) {
+        // No kind can be queried, and reading the source's own table says what is missing.
+        query::query(table)?;
+    }
+    if policy.on_conflict == OnConflict::AskProvider && !policy.is_queried() {
+        return Err(table
+            .required("on_conflict")?
+            .error("needs a way to ask; add a `query` table to the source"));
+    }
+    if table.table("cancel")?.is_own() && !policy.is_cancelable() {
+        return Err(table
+            .table("cancel")?
+            .error("needs the key `url`, since the preset knows no safe way to cancel"));
+    }
+    if policy.cancels_at_deadline && !policy.is_cancelable() {
+        return Err(table
+            .required("cancel_at_deadline")?
+            .error("needs a way to cancel; add a `cancel` table to the source"));
+    }
+    let mut submits =
+        kinds.iter().map(|kind| &kind.mapping).chain([mapping]).flat_map(|mapping| &mapping.submit);
+    let is_read_at_submission =
+        submits.any(|submit| submit.reads_status) && table.table("query")?.get("url").is_none();
+    if !policy.takes_callbacks && !policy.is_queried() && !is_read_at_submission {
+        return Err(table.error("takes no callbacks, so nothing could settle its tasks; add a `query` table"));
+    }
+    Ok(())
 }
 
 /// A pattern counts as covered if it matches as a plain text, as `charge.*` does under `*`.
@@ -190,6 +227,7 @@ fn source_policy(source: &str, table: &Table, clients: &Clients, subscribers: &[
         )?,
         on_conflict: table.or("on_conflict", default.on_conflict, Value::word)?,
         on_deadline: table.or("on_deadline", default.on_deadline, Value::word)?,
+        cancels_at_deadline: table.or("cancel_at_deadline", false, Value::flag)?,
         on_unclaimed: table.or("on_unclaimed", default.on_unclaimed, Value::word)?,
         ..default
     };
@@ -217,104 +255,4 @@ fn client_grant(source: &str, table: &Table, clients: &Clients) -> Result<Option
             .or(Err(format!("may not use this source; add {source:?} to that client's `sources`")))
     };
     table.optional("client", |value| value.parsed(find))
-}
-
-fn kind(name: &str, own: Table, source: &Table) -> Result<(Kind, Rules)> {
-    let (events, when) = (own.list("events", Value::text)?, own.list("when", path)?);
-    let (ids, id_prefixes) = (own.list("ids", Value::text)?, own.list("id_prefix", Value::text)?);
-    if let Some(rate) = own.table("query")?.get("rate") {
-        return Err(rate.error("is one for the whole source; move it to the source's own `query` table"));
-    }
-    // A later release may add a kind, or one of these keys, to a preset. That must not break a config that was valid.
-    let is_redefined = own.has_own("events") || own.table("fields")?.has_own("task_id");
-    let registered_only = own.get("registered_only").filter(|flag| flag.is_own() || !is_redefined);
-    let is_registered_only = registered_only.map_or(Ok(false), |flag| flag.flag())?;
-    let is_own = own.is_own();
-    let table = own.over(source);
-    let (mapping, rules) = mapping(&table, true, is_own || table.table("query")?.get("url").is_some())?;
-    if mapping.task_id.is_unset() {
-        return Err(table.error("needs `fields.task_id`"));
-    }
-    Ok((
-        Kind { name: name.into(), events, when, ids, id_prefixes, is_registered_only, mapping },
-        Rules { is_registered_only, ..rules },
-    ))
-}
-
-/// `has_tasks` is false for a source's own mapping when its tasks are all of its kinds.
-fn mapping(table: &Table, has_tasks: bool, may_query: bool) -> Result<(FieldMapping, Rules)> {
-    let fields = table.table("fields")?.only(keys::FIELDS)?;
-    let at = |key| fields.or(key, Field::default(), field);
-    let (query, polling) = if may_query { calls::query(table)?.unzip() } else { (None, None) };
-    let mapping = FieldMapping {
-        event_id: at("event_id")?,
-        event_type: at("event_type")?,
-        task_id: at("task_id")?,
-        status: at("status")?,
-        result: at("result")?,
-        error: at("error")?,
-        owner: at("owner")?,
-        request_id: at("request_id")?,
-        occurred_at: at("occurred_at")?,
-        related_id: at("related_id")?,
-        statuses: statuses(&table.table("statuses")?.only(keys::STATUSES)?)?,
-        query,
-    };
-    // A hint needs no status, but the answer to its query does.
-    let lacks_status =
-        mapping.status.is_unset() && !(mapping.query.is_some() && table.or("confirm", false, Value::flag)?);
-    if has_tasks && !mapping.task_id.is_unset() && (lacks_status || mapping.statuses.words.is_empty()) {
-        return Err(table.error("has tasks, so it needs `fields.status` and a `statuses` table"));
-    }
-    let default = Rules::default();
-    let rules = Rules {
-        compare: table.or("compare", default.compare, |value| value.list(Value::pointer))?,
-        allow: table.or("allow", default.allow, moves)?,
-        deadline: table.or("deadline", default.deadline, |value| value.parsed(str::parse))?,
-        polling,
-        lag: table.table("query")?.or("lag", default.lag, Value::duration_or_zero)?,
-        is_registered_only: false,
-    };
-    let has_evidence = !has_tasks || !mapping.occurred_at.is_unset() || mapping.query.is_some();
-    if let Some(state) = rules.allow.cycle().filter(|_| !has_evidence && table.has_own("allow")) {
-        return Err(table.required("allow")?.error(format_args!(
-            "has a cycle through `{state}`, and nothing tells which outcome came later; add `fields.occurred_at` or a `query` table, or remove a move"
-        )));
-    }
-    Ok((mapping, rules))
-}
-
-/// The user's words add to the preset's. One that both have goes to the state that the user gave it.
-fn statuses(table: &Table) -> Result<Statuses> {
-    let mut entries: Vec<_> =
-        keys::STATUSES.iter().flat_map(|name| table.all(name).map(|words| (*name, words))).collect();
-    entries.sort_by_key(|(_, words)| !words.is_own());
-    let mut known: Vec<(String, State)> = Vec::new();
-    for (name, words) in entries {
-        let Some(state) = State::from_name(name) else { continue };
-        for word in words.list(|word| Ok(word.text()?.trim().to_lowercase()))? {
-            match known.iter().find(|(other, _)| *other == word) {
-                Some((_, other)) if words.is_own() && *other != state => {
-                    return Err(words
-                        .error(format_args!("has {word:?}, which is also a word for `{other}`; keep one")));
-                }
-                Some(_) => {}
-                None => known.push((word, state)),
-            }
-        }
-    }
-    let hints = table.all("hint").map(|words| words.list(|word| Ok(word.text()?.trim().to_lowercase())));
-    Ok(Statuses { words: known, hints: hints.collect::<Result<Vec<_>>>()?.concat() })
-}
-
-fn moves(value: &Value) -> Result<Moves> {
-    let terminal = |name: &str| State::from_name(name.trim()).filter(|state| state.is_terminal());
-    let one = |text: &str| {
-        let found = text
-            .split_once("->")
-            .and_then(|(from, to)| terminal(from).zip(terminal(to)))
-            .filter(|(from, to)| from != to);
-        found.ok_or(r#"must hold moves between succeeded, failed and canceled, such as "succeeded->failed""#)
-    };
-    Ok(Moves::new(value.list(|item| item.parsed(one))?))
 }

@@ -1,14 +1,15 @@
 //! Reads a source's `submit` table.
 
+use hyper::Method;
 use std::time::Duration;
 
-use super::calls::{CallTable, retry};
+use super::calls::{CallTable, has_path, is_gateway, refuse_times, retry};
 use super::fields::field;
 use super::keys;
 use super::signature::Verification;
 use super::table::{Result, Table, Value, suggest};
+use crate::domain::Retry;
 use crate::domain::policy::Submitting;
-use crate::domain::{Policy, Retry};
 use crate::json::Pointer;
 use crate::provider::form::FormArrays;
 use crate::provider::signature::{Location, SchemeKind};
@@ -22,21 +23,27 @@ const RETRY: Retry = Retry {
 };
 const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
+/// Reads the `submit` of a source, or with `of_kind` that of one of its kinds, which lies over the source's.
+///
 /// A preset's own table never turns submitting on. A full `url` may be someone's gateway, so it inherits nothing.
 pub fn submit(
     name: &str,
     source: &Table,
+    of_kind: Option<Table>,
     verification: &Verification,
-    policy: &Policy,
     warnings: &mut Vec<String>,
 ) -> Result<Option<(Submit, Submitting)>> {
-    let mut table = source.table("submit")?.only(keys::SUBMIT)?;
-    if !table.is_own() {
+    let of_source = source.table("submit")?.only(keys::SUBMIT)?;
+    let own = of_kind.clone().unwrap_or(of_source.clone()).only(keys::SUBMIT)?;
+    if !own.is_own() {
         return Ok(None);
     }
+    let mut table = if of_kind.is_some() { own.clone().before(&of_source) } else { of_source };
     let url = table.required("url")?.secret()?;
-    if !url.trim_start().starts_with('/') {
-        if table.has_preset() {
+    let query = source.table("query")?;
+    let is_provider = has_path(&table) && !is_gateway(&table, &query)?;
+    if !is_provider {
+        if table.has_preset() && table.get("provider_paths").is_none() {
             warnings.push(format!(
                 "the `submit.url` of `{name}` is a full URL, so nothing of its preset's `submit` applies; \
                  to call the provider itself, give only the path, and `base_url` if its host differs"
@@ -44,8 +51,12 @@ pub fn submit(
         }
         table = table.own_only();
     }
-    let calls = CallTable { table: table.clone(), query: source.table("query")?, refuse };
-    let kinds: Vec<_> = policy.kinds.iter().map(|kind| kind.name.as_str()).collect();
+    // A call to the provider is signed as its queries are. Defaults fit only the URL that they were written for.
+    let auth =
+        if is_provider { table.table("auth")?.before(&query.table("auth")?) } else { table.table("auth")? };
+    let with_defaults = if is_provider && own.get("url").is_some() { &own } else { &table };
+    let calls = CallTable { table: table.clone(), query, source: source.clone(), refuse };
+    let kinds = source.table("kinds")?.keys();
     let kind = |text: &str| {
         if kinds.contains(&text) {
             Ok(text.to_owned())
@@ -54,10 +65,10 @@ pub fn submit(
         }
     };
     let submit = Submit {
-        endpoint: calls.endpoint(&table)?,
+        endpoint: calls.endpoint(Method::POST, &table, auth)?,
         encoding: table.or("encoding", BodyFormat::Json, Value::word)?,
         form_arrays: table.or("form_arrays", FormArrays::Indexed, Value::word)?,
-        defaults: defaults(&table.table("defaults")?)?,
+        defaults: defaults(&with_defaults.table("defaults")?)?,
         callback_url: callback_url(name, &table, verification, warnings)?,
         idempotency_header: table.optional("idempotency_header", Value::header)?,
         key_affixes: table.or("idempotency_key", Default::default(), |value| {
@@ -65,12 +76,18 @@ pub fn submit(
         })?,
         kind: table.optional("kind", |value| value.parsed(kind))?,
         task_id: table.or("task_id", Field::at("/taskId"), field)?,
+        task_id_param: table.or("task_id_param", Field::default(), field)?,
+        answer_fields: table.list("answer_fields", Value::pointer)?,
+        reads_status: table.or("read_status", false, Value::flag)?,
         refusal_task_id: refusal_task_id(&table, &url)?,
         lookup_url: table.optional("lookup_url", |value| calls.url(value))?,
     };
     let key_lifetime = table.or("key_lifetime", KEY_LIFETIME, Value::duration)?;
+    // A provider makes no second task under an id that its caller has chosen, so that id serves as the key.
+    let is_repeatable = submit.idempotency_header.is_some() || !submit.task_id_param.is_unset();
     let submitting = Submitting {
-        key_lifetime: submit.idempotency_header.as_ref().map(|_| key_lifetime),
+        key_lifetime: is_repeatable.then_some(key_lifetime),
+        keeps_answer: !submit.answer_fields.is_empty(),
         has_lookup: submit.lookup_url.is_some(),
         timeout: submit.endpoint.timeout,
         retry: retry(&table, RETRY)?,
@@ -82,7 +99,7 @@ fn refuse(placeholder: &Placeholder) -> Option<&'static str> {
     if placeholder.is_task_id() {
         return Some("cannot hold {taskId}, which is not known yet; use {requestId}");
     }
-    placeholder.is_time().then_some("can hold {since} and {until} only in `catch_up`")
+    refuse_times(placeholder)
 }
 
 fn key_affixes(template: &str, source: &str) -> std::result::Result<(String, String), &'static str> {
@@ -123,6 +140,13 @@ fn callback_url(
     let Some(value) = table.get("callback_url").filter(|value| !matches!(value.flag(), Ok(false))) else {
         return Ok(None);
     };
+    if verification.schemes.is_empty() {
+        return if value.is_own() {
+            Err(value.error("is of no use to a source without callbacks; remove it"))
+        } else {
+            Ok(None)
+        };
+    }
     let place = if value.is_table() {
         CallbackPlace::Query(value.table()?.only(keys::CALLBACK_URL)?.required("query")?.text()?)
     } else {

@@ -273,6 +273,10 @@ impl<'a> Value<'a> {
         self.value.get_ref().is_table()
     }
 
+    pub fn is_list(&self) -> bool {
+        self.value.get_ref().is_array()
+    }
+
     pub fn table(&self) -> Result<Table<'a>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| self.error("must be a table"))?;
         Ok(Table { layers: vec![(table, self.place.own)], place: self.place.clone() })
@@ -320,6 +324,11 @@ impl<'a> Value<'a> {
             DeValue::Integer(integer) if integer.radix() == 10 => Ok(integer.as_str().into()),
             _ => self.text(),
         }
+    }
+
+    /// An id, which may be written as an integer or be kept like a secret.
+    pub fn id(&self) -> Result<String> {
+        Ok(if self.is_table() { self.secret()? } else { self.scalar()? }.trim().into())
     }
 
     /// A string, a boolean, an integer or a list of those, as JSON.

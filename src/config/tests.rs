@@ -117,6 +117,8 @@ fn keys_stay_and_are_documented() {
         ("query.", QUERY),
         ("submit.callback_url.", CALLBACK_URL),
         ("oauth2.", OAUTH2),
+        ("cancel.", CANCEL),
+        ("auth.", AUTH),
         ("catch_up.", CATCH_UP),
     ];
     let manual =

@@ -70,6 +70,8 @@ pub struct Timing {
     pub repeated_at: Option<Time>,
     /// When the latest observation without a provider's time was stored, if others had such a time.
     pub untimed_at: Option<Time>,
+    /// Whether only the answer to the task's submission has reported it. That is earlier than everything else.
+    pub is_of_submission: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -27,8 +27,13 @@ pub fn order(held: &Observation, incoming: &Observation, lag: Duration) -> Order
         held.timing.occurred_at.is_some_and(|own| event < own)
             || held.timing.queried_at.is_some_and(|began| event + lag < began)
     };
-    let Timing { occurred_at, queried_at, .. } = incoming.timing;
-    if occurred_at.is_some_and(has_later_event) || queried_at.is_some_and(has_later_query) {
+    let Timing { occurred_at, queried_at, is_of_submission, .. } = incoming.timing;
+    if is_of_submission {
+        Order::Earlier
+    } else if held.timing.is_of_submission
+        || occurred_at.is_some_and(has_later_event)
+        || queried_at.is_some_and(has_later_query)
+    {
         Order::Later
     } else if incoming.untimed_at().is_none() && occurred_at.is_some_and(is_older_than_held) {
         Order::Earlier
@@ -55,12 +60,16 @@ impl Observation {
 
     /// Makes it as recent as `agreeing`, if that is more recent.
     pub(super) fn take_timing_of(&mut self, agreeing: &Self) {
+        if agreeing.timing.is_of_submission {
+            return;
+        }
         let occurred_at = self.timing.occurred_at.max(agreeing.timing.occurred_at);
         self.timing = Timing {
             occurred_at,
             queried_at: self.timing.queried_at.max(agreeing.timing.queried_at),
             repeated_at: Some(self.stored_at().max(agreeing.stored_at())).filter(|latest| *latest > self.at),
             untimed_at: self.untimed_at().max(agreeing.untimed_at()).filter(|_| occurred_at.is_some()),
+            is_of_submission: false,
         };
     }
 
@@ -70,6 +79,10 @@ impl Observation {
 
     /// An observation without a provider's time can stand for any moment until it was stored.
     fn untimed_at(&self) -> Option<Time> {
-        if self.timing.occurred_at.is_some() { self.timing.untimed_at } else { Some(self.stored_at()) }
+        if self.timing.occurred_at.is_some() || self.timing.is_of_submission {
+            self.timing.untimed_at
+        } else {
+            Some(self.stored_at())
+        }
     }
 }

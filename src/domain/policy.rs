@@ -43,7 +43,9 @@ pub struct Policy {
     /// The rules for tasks that have no kind.
     pub rules: Rules,
     pub kinds: Vec<Kind>,
-    pub submitting: Option<Submitting>,
+    pub cancels_at_deadline: bool,
+    /// Without callbacks, only a query can settle a task.
+    pub takes_callbacks: bool,
     pub catching_up: Option<CatchingUp>,
 }
 
@@ -108,8 +110,30 @@ impl Policy {
             .map_or(&self.rules, |kind| &kind.rules)
     }
 
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
+        self.kinds.iter().map(|kind| &kind.rules).chain([&self.rules])
+    }
+
     pub fn is_queried(&self) -> bool {
-        self.rules.polling.is_some() || self.kinds.iter().any(|kind| kind.rules.polling.is_some())
+        self.all_rules().any(|rules| rules.polling.is_some())
+    }
+
+    pub fn is_submitted_to(&self) -> bool {
+        self.all_rules().any(|rules| rules.submitting.is_some())
+    }
+
+    pub fn is_cancelable(&self) -> bool {
+        self.all_rules().any(|rules| rules.cancelling.is_some())
+    }
+
+    /// How a task of a kind is submitted: in that kind's own way, or else in the source's.
+    pub fn submitting(&self, kind: Option<&str>) -> Option<Submitting> {
+        self.rules(kind).submitting.or(self.rules.submitting)
+    }
+
+    /// Whether any request keeps a part of the provider's answer for its client.
+    pub fn keeps_answers(&self) -> bool {
+        self.all_rules().any(|rules| rules.submitting.is_some_and(|submitting| submitting.keeps_answer))
     }
 
     /// The client to which an event of this type is forwarded.
@@ -216,7 +240,8 @@ impl Default for Policy {
             on_unclaimed: OnUnclaimed::Queue,
             rules: Rules::default(),
             kinds: Vec::new(),
-            submitting: None,
+            cancels_at_deadline: false,
+            takes_callbacks: true,
             catching_up: None,
         }
     }
@@ -295,6 +320,8 @@ pub struct Rules {
     /// orders, for example, and must not get a task or a conflict for each.
     pub is_registered_only: bool,
     pub polling: Option<Polling>,
+    pub submitting: Option<Submitting>,
+    pub cancelling: Option<Cancelling>,
 }
 
 impl Default for Rules {
@@ -306,6 +333,8 @@ impl Default for Rules {
             lag: Duration::from_secs(60),
             is_registered_only: false,
             polling: None,
+            submitting: None,
+            cancelling: None,
         }
     }
 }
@@ -326,6 +355,14 @@ pub struct Submitting {
     /// have arrived can be repeated.
     pub key_lifetime: Option<Duration>,
     pub has_lookup: bool,
+    /// Whether it has `answer_fields`.
+    pub keeps_answer: bool,
+    pub timeout: Duration,
+    pub retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cancelling {
     pub timeout: Duration,
     pub retry: Retry,
 }

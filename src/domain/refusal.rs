@@ -27,6 +27,10 @@ pub enum Refusal {
     InUse(&'static str),
     #[error("this client has no `pull` table in the config")]
     NotPulling,
+    #[error("the task has already settled")]
+    AlreadySettled,
+    #[error("this source has no `cancel` table for this kind of task")]
+    NotCancelable,
 }
 
 impl Refusal {

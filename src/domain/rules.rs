@@ -61,6 +61,7 @@ pub fn judge_other_state(settled: &Observation, incoming: &Observation, rules: &
     };
     let (forward, backward) = (leads(settled, incoming), leads(incoming, settled));
     match order(settled, incoming, rules.lag) {
+        _ if incoming.timing.is_of_submission => Verdict::Stale,
         Order::Later if forward => Verdict::Supersede,
         Order::Earlier if backward => Verdict::Stale,
         Order::Unknown if backward && incoming.is_query_answer() => {

@@ -55,8 +55,8 @@ pub async fn answer(state: &HttpState, request: Request) -> Response {
     let rest = request.uri().path().strip_prefix("/hooks/").unwrap_or_default();
     let (name, path_suffix) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let name = percent_decode_str(name).decode_utf8_lossy();
-    let Ok(source) = state.config.source(&name) else {
-        let problem = Problem::new(Code::UnknownSource, "no source of this name is configured");
+    let Some(source) = state.config.source(&name).ok().filter(|source| source.takes_callbacks()) else {
+        let problem = Problem::new(Code::UnknownSource, "no source of this name takes callbacks");
         return refuse(state, &name, false, problem.into());
     };
     let path_suffix = path_suffix.to_owned();

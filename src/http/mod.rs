@@ -4,6 +4,7 @@
 
 mod admin;
 mod body;
+mod cancel;
 mod console;
 mod extract;
 mod health;

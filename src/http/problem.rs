@@ -42,6 +42,8 @@ named! {
         Damaged = "damaged",
         WrongAccount = "wrong_account",
         NotSupported = "not_supported",
+        AlreadySettled = "already_settled",
+        NotCancelable = "not_cancelable",
     }
 }
 api_words!(Code);
@@ -62,6 +64,8 @@ impl Code {
             | Self::NotRetryable
             | Self::InUse
             | Self::NotSupported
+            | Self::AlreadySettled
+            | Self::NotCancelable
             | Self::NotPulling => StatusCode::CONFLICT,
             Self::Damaged => StatusCode::INTERNAL_SERVER_ERROR,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
@@ -126,6 +130,8 @@ impl From<Error> for Problem {
             Error::Store(_) | Error::BadRecord(_) | Error::Changed | Error::Busy(_) => Code::Unavailable,
             Error::Refused(Refusal::InUse(_)) => Code::InUse,
             Error::Refused(Refusal::NotPulling) => Code::NotPulling,
+            Error::Refused(Refusal::AlreadySettled) => Code::AlreadySettled,
+            Error::Refused(Refusal::NotCancelable) => Code::NotCancelable,
             Error::Refused(Refusal::NotFound(_)) => Code::NotFound,
             Error::Refused(Refusal::Forbidden(_)) => Code::Forbidden,
             Error::Refused(Refusal::Invalid(_)) => Code::Invalid,

@@ -36,7 +36,9 @@ pub fn unserved(counts: &[(Queue, u64)], config: &Config) -> Unserved {
             Queue::Deliveries(recipient, _) => (&mut unserved.notifications, recipient.to_string()),
             Queue::Submissions(source) => (&mut unserved.requests, source.to_string()),
             Queue::CatchUp(source) => (&mut unserved.catch_ups, source.to_string()),
-            Queue::Deadlines(source) | Queue::Queries(source, _) => (&mut unserved.tasks, source.to_string()),
+            Queue::Cancels(source) | Queue::Deadlines(source) | Queue::Queries(source, _) => {
+                (&mut unserved.tasks, source.to_string())
+            }
         };
         *by_name.entry(name).or_default() += count;
     }
@@ -49,7 +51,8 @@ fn is_served(queue: &Queue, config: &Config) -> bool {
         Queue::Expiry | Queue::Queries(_, QueryQueue::Unconfigured) => true,
         Queue::Deadlines(source) => config.sources.contains_key(source),
         Queue::Queries(source, _) => config.policy(source).is_queried(),
-        Queue::Submissions(source) => config.policy(source).submitting.is_some(),
+        Queue::Submissions(source) => config.policy(source).is_submitted_to(),
+        Queue::Cancels(source) => config.policy(source).is_cancelable(),
         Queue::CatchUp(source) => config.policy(source).catching_up.is_some(),
         Queue::Deliveries(recipient, _) => config.recipients.receives(recipient),
     }

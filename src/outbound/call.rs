@@ -36,12 +36,12 @@ pub struct Reply {
     pub retry_after: Option<Duration>,
     /// If the headers say that the caller's quota is used up, how long it is until there is more.
     pub quota_resets_in: Option<Duration>,
-    pub location: Option<String>,
+    pub headers: HeaderMap,
     /// This is `None` unless the answer is complete, so that a part can never be parsed.
     pub body: Option<Vec<u8>>,
     /// The start of an answer that is not a success, even if it is not complete. It is only ever shown.
     pub excerpt: Option<String>,
-    /// Why there was no connection. It holds nothing of the URL.
+    /// Why there was no connection, or why the answer does not count. It holds nothing of the URL.
     pub cause: Option<String>,
 }
 
@@ -52,11 +52,15 @@ impl Reply {
             end,
             retry_after: None,
             quota_resets_in: None,
-            location: None,
+            headers: HeaderMap::new(),
             body: None,
             excerpt: None,
             cause,
         }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
     }
 
     /// The body of a complete 2xx answer.
@@ -79,10 +83,10 @@ impl Reply {
         let trouble = match self.end {
             End::Complete if self.is_rate_limit() => return answered.unwrap_or_default() + ", a rate limit",
             End::Complete => return answered.unwrap_or_default(),
-            End::NotConnected => {
-                return self.cause.clone().unwrap_or_else(|| "there was no connection".into());
+            End::NotConnected => self.cause.as_deref().unwrap_or("there was no connection"),
+            End::ClosedEarly => {
+                self.cause.as_deref().unwrap_or("the connection closed before the answer was complete")
             }
-            End::ClosedEarly => "the connection closed before the answer was complete",
             End::Timeout => "the answer was not complete within the `timeout`",
             End::TooLarge => "the answer is larger than `max_body`",
         };

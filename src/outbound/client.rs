@@ -170,14 +170,11 @@ impl Pools {
             end,
             retry_after: waits::retry_after(&head.headers),
             quota_resets_in: waits::quota_resets_in(&head.headers),
-            location: head
-                .headers
-                .get(header::LOCATION)
-                .and_then(|value| value.to_str().ok())
-                .map(String::from),
+
             excerpt: (!head.status.is_success() && !bytes.is_empty()).then(|| excerpt(&bytes)),
             body: (end == End::Complete).then_some(bytes),
             cause: None,
+            headers: head.headers,
         }
     }
 }

@@ -1,4 +1,6 @@
-//! Where a call to a provider goes, and with which credentials.
+//! One kind of call to a provider: its method, URL, body, headers and credentials.
+//!
+//! Queries, submissions, cancels and catch-ups are all described this way, and [`super::caller`] makes them all.
 
 use std::time::Duration;
 
@@ -6,8 +8,10 @@ use bytes::Bytes;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method};
 
+use super::auth::Signer;
 use super::oauth::OAuth2;
 use super::placeholder::{Placeholder, Values};
+use super::text::{BodyTemplate, TextTemplate};
 use super::url::UrlTemplate;
 use crate::outbound::Call;
 
@@ -15,83 +19,57 @@ use crate::outbound::Call;
 const MIN_CREDENTIAL_BYTES: usize = 6;
 
 pub struct Endpoint {
+    pub method: Method,
     pub url: UrlTemplate,
-    pub headers: Vec<(HeaderName, HeaderTemplate)>,
+    pub body: Option<BodyTemplate>,
+    pub headers: Vec<(HeaderName, TextTemplate)>,
     pub oauth2: Option<OAuth2>,
+    pub signer: Option<Signer>,
     pub timeout: Duration,
     pub max_body: usize,
 }
 
-/// A header's value. It may hold a credential, so it has no `Debug` or `Display`.
-pub struct HeaderTemplate {
-    /// Text, each piece followed by a placeholder; and then the rest.
-    pieces: Vec<(String, Placeholder)>,
-    tail: String,
-}
-
-impl HeaderTemplate {
-    /// A value that is sent as it is.
-    pub fn fixed(text: &str) -> Self {
-        Self { pieces: Vec::new(), tail: text.into() }
+/// A header that is only `{owner}` is left out for a task without an owner, which is the account's own.
+fn fill_header(
+    name: &HeaderName,
+    template: &TextTemplate,
+    values: Values,
+) -> Result<Option<HeaderValue>, String> {
+    let is_printable = |value: String| value.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    if let Some(unfit) = template.placeholders().find(|one| !one.value(values).is_none_or(is_printable)) {
+        return Err(format!("the header `{name}` needs {} in printable ASCII", unfit.describe()));
     }
-
-    /// Braces around anything but a placeholder's name stay as they are.
-    pub fn parse(text: &str) -> Self {
-        let mut runs = text.split('{');
-        let mut template = Self::fixed(runs.next().unwrap_or_default());
-        for run in runs {
-            let named = run.split_once('}').and_then(|(name, rest)| Some((Placeholder::parse(name)?, rest)));
-            match named.filter(|(placeholder, _)| !placeholder.is_time()) {
-                Some((placeholder, rest)) => {
-                    template.pieces.push((std::mem::replace(&mut template.tail, rest.into()), placeholder));
-                }
-                None => template.tail.extend(["{", run]),
-            }
+    let text = match template.fill(values) {
+        Ok(text) => text,
+        Err(_) if template.is_only(&Placeholder::Owner) => return Ok(None),
+        Err(absent) => {
+            return Err(format!("the header `{name}` needs {}, and there is none", absent.describe()));
         }
-        template
-    }
-
-    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
-        self.pieces.iter().map(|(_, placeholder)| placeholder)
-    }
-
-    /// A header that is only `{owner}` is left out for a task without an owner, which is the account's own.
-    fn fill(&self, name: &HeaderName, values: Values) -> Result<Option<HeaderValue>, String> {
-        let mut filled = String::new();
-        for (text, placeholder) in &self.pieces {
-            let is_alone = self.pieces.len() == 1 && text.is_empty() && self.tail.is_empty();
-            match placeholder.value(values) {
-                Some(value) if value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) => {
-                    filled.extend([text, &value].map(String::as_str))
-                }
-                Some(_) => {
-                    return Err(format!(
-                        "the header `{name}` needs {} in printable ASCII",
-                        placeholder.describe()
-                    ));
-                }
-                None if is_alone && *placeholder == Placeholder::Owner => return Ok(None),
-                None => {
-                    return Err(format!(
-                        "the header `{name}` needs {}, and there is none",
-                        placeholder.describe()
-                    ));
-                }
-            }
-        }
-        let mut value = HeaderValue::try_from(filled + &self.tail)
-            .map_err(|_| format!("the header `{name}` is not valid"))?;
-        value.set_sensitive(true);
-        Ok(Some(value))
-    }
+    };
+    let mut value = HeaderValue::try_from(text).map_err(|_| format!("the header `{name}` is not valid"))?;
+    value.set_sensitive(true);
+    Ok(Some(value))
 }
 
 impl Endpoint {
-    /// A GET of `url`. This fails with the reason why the call must not be made.
-    pub fn call(&self, url: &UrlTemplate, values: Values) -> Result<Call, String> {
+    /// The call, without its token or signature. This fails with the reason why it must not be made.
+    pub fn call(&self, values: Values) -> Result<Call, String> {
+        let mut call = Call { method: self.method.clone(), ..self.get(&self.url, values)? };
+        if let Some(body) = &self.body {
+            let body = body
+                .fill(values)
+                .map_err(|absent| format!("the body needs {}, and there is none", absent.describe()))?;
+            call.body = body.text().to_owned().into();
+            call.headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        }
+        Ok(call)
+    }
+
+    /// A GET of another URL, with the same headers.
+    pub fn get(&self, url: &UrlTemplate, values: Values) -> Result<Call, String> {
         let mut headers = HeaderMap::new();
         for (name, template) in &self.headers {
-            headers.extend(template.fill(name, values)?.map(|value| (name.clone(), value)));
+            headers.extend(fill_header(name, template, values)?.map(|value| (name.clone(), value)));
         }
         let Self { timeout, max_body, .. } = *self;
         Ok(Call {
@@ -105,17 +83,18 @@ impl Endpoint {
         })
     }
 
-    /// Whether a text repeats any fixed part of a header or of the URL's query that may be a credential.
-    pub fn is_repeated_in(&self, text: &str) -> bool {
+    /// The fixed parts of its headers and of its URL's query that may be credentials.
+    pub fn credentials(&self) -> impl Iterator<Item = &str> {
         let public = [header::ACCEPT, header::CONTENT_TYPE, header::USER_AGENT];
-        let templates =
-            self.headers.iter().filter(|(name, _)| !public.contains(name)).map(|(_, template)| template);
-        let fixed = templates
-            .flat_map(|template| template.pieces.iter().map(|(text, _)| text).chain([&template.tail]));
-        let in_headers = fixed.filter_map(|text| text.rsplit(' ').next());
-        in_headers
-            .chain(self.url.query_values())
-            .any(|secret| secret.len() >= MIN_CREDENTIAL_BYTES && text.contains(secret))
+        let private = self.headers.iter().filter(move |(name, _)| !public.contains(name));
+        let in_headers = private
+            .flat_map(|(_, template)| template.fixed_parts())
+            .filter_map(|text| text.rsplit(' ').next());
+        in_headers.chain(self.url.query_values()).filter(|secret| secret.len() >= MIN_CREDENTIAL_BYTES)
+    }
+
+    pub fn is_repeated_in(&self, text: &str) -> bool {
+        self.credentials().any(|secret| text.contains(secret))
     }
 }
 
@@ -124,8 +103,11 @@ mod tests {
     use super::*;
 
     fn fill(template: &str, owner: Option<&str>) -> Result<Option<String>, String> {
-        let filled =
-            HeaderTemplate::parse(template).fill(&header::FROM, Values { owner, ..Values::default() })?;
+        let filled = fill_header(
+            &header::FROM,
+            &TextTemplate::parse(template, None),
+            Values { owner, ..Values::default() },
+        )?;
         Ok(filled.map(|value| value.to_str().unwrap().into()))
     }
 

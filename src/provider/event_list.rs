@@ -47,7 +47,7 @@ impl EventList {
     /// The call for the page that a run stands at.
     pub fn call(&self, run: &Run) -> Result<Call, String> {
         let values = Values { window: Some((run.since, run.until)), ..Values::default() };
-        let mut call = self.endpoint.call(&self.endpoint.url, values)?;
+        let mut call = self.endpoint.call(values)?;
         match (&self.paging, &run.position) {
             (_, None) => {}
             (Paging::Link(_), Some(link)) => call.url = follow_link(&call.url, link)?,

@@ -28,6 +28,8 @@ pub struct Part {
     pub origin: Origin,
     /// The part counts only if this is there, and is not an empty string.
     pub guard: Option<Path>,
+    /// The part counts only if this is not there.
+    pub exclusion: Option<Path>,
     /// The part counts only if the event meets all of `wanted` and none of `unwanted`.
     pub wanted: Conditions,
     pub unwanted: Conditions,
@@ -90,6 +92,7 @@ impl From<Origin> for Part {
         Self {
             origin,
             guard: None,
+            exclusion: None,
             wanted: Conditions::default(),
             unwanted: Conditions::default(),
             after: None,
@@ -101,6 +104,7 @@ impl From<Origin> for Part {
 impl Part {
     fn applies(&self, item: &Item) -> bool {
         self.guard.as_ref().is_none_or(|guard| guard.is_present(item))
+            && self.exclusion.as_ref().is_none_or(|exclusion| !exclusion.is_present(item))
             && self.wanted.all(item)
             && !self.unwanted.any(item)
     }

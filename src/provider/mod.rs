@@ -4,8 +4,11 @@
 //! verify ([`signature`]), decode ([`body`], [`form`]), unwrap ([`unwrap`]), split, map ([`mapping`]) and answer.
 
 mod answers;
+mod auth;
 mod body;
 mod callback_url;
+mod caller;
+mod cancel;
 mod cipher;
 mod compose;
 mod decode;
@@ -26,16 +29,20 @@ mod request;
 pub mod signature;
 mod source;
 mod submit;
+mod text;
 mod time;
 mod unwrap;
 mod url;
 
-pub use self::url::{UrlTemplate, follow_on_same_origin};
+pub use self::url::UrlTemplate;
+pub use auth::{AuthScheme, Merchant, Signer};
 pub use body::{BodyDecoder, BodyFormat};
 pub use callback_url::{CallbackPlace, CallbackUrl, TOKEN_FORM};
+pub use caller::{CallContext, Caller};
+pub use cancel::CancelCall;
 pub use cipher::Cipher;
 pub use compose::Draft;
-pub use endpoint::{Endpoint, HeaderTemplate};
+pub use endpoint::Endpoint;
 pub use error::ReceiveError;
 pub use event_list::{EventList, Paging};
 pub use field::{Conditions, Field, Origin, Part, Path, Statuses, event_time};
@@ -47,8 +54,9 @@ pub use placeholder::{Placeholder, Values};
 pub use receive::{Batch, Decoded, Received};
 pub use request::{IngressResponse, RawRequest};
 pub use source::{
-    CallLimits, FieldMapping, FixedAnswer, Handshake, Kind, Query, QueryHandshake, Source, WithoutTask,
-    is_credential,
+    AnswerFields, CallLimits, FieldMapping, FixedAnswer, Handshake, Kind, Query, QueryHandshake, Source,
+    WithoutTask, is_credential,
 };
 pub use submit::{Sending, Submit};
+pub use text::{BodyTemplate, TextTemplate};
 pub use unwrap::{Unwrap, Wrapping};

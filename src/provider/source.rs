@@ -1,6 +1,7 @@
 //! The settings of one source.
 
 use super::url::UrlTemplate;
+use crate::outbound::Reply;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use hyper::Method;
 use hyper::header::{self, HeaderName};
 
 use super::body::BodyDecoder;
+use super::cancel::CancelCall;
 use super::endpoint::Endpoint;
 use super::event_list::EventList;
 use super::field::{Conditions, Field, Path, Statuses};
@@ -22,7 +24,7 @@ pub struct Source {
     pub name: SourceName,
     pub preset: String,
     pub methods: Vec<Method>,
-    /// A request has to be verified by one of these.
+    /// A request has to be verified by one of these. A source without any takes no callbacks.
     pub schemes: Vec<Scheme>,
     pub credentials: Credentials,
     pub tolerance: Duration,
@@ -48,7 +50,6 @@ pub struct Source {
     /// The mapping for events that match no kind.
     pub mapping: FieldMapping,
     pub kinds: Vec<Kind>,
-    pub submit: Option<Arc<Submit>>,
     pub event_list: Option<Arc<EventList>>,
     pub calls: CallLimits,
     pub policy: Policy,
@@ -88,7 +89,10 @@ pub struct FieldMapping {
     pub occurred_at: Field,
     pub related_id: Field,
     pub statuses: Statuses,
+    pub answer: AnswerFields,
     pub query: Option<Query>,
+    pub cancel: Option<CancelCall>,
+    pub submit: Option<Arc<Submit>>,
 }
 
 pub struct Kind {
@@ -125,13 +129,18 @@ pub struct QueryHandshake {
 
 pub struct Query {
     pub endpoint: Endpoint,
+    /// This is asked when `url` answers with an error, for a provider that reports failures elsewhere.
+    pub failure_url: Option<UrlTemplate>,
+}
+
+/// Where the facts lie in the answer to a query, and in that to a submission.
+#[derive(Default)]
+pub struct AnswerFields {
     pub status: Field,
     pub result: Field,
     pub error: Field,
     /// Where an answer says until when the task can succeed. An open task counts as canceled after that.
     pub expires_at: Field,
-    /// This is asked when `url` answers with an error, for a provider that reports failures elsewhere.
-    pub failure_url: Option<UrlTemplate>,
 }
 
 #[derive(Clone, Copy)]
@@ -148,9 +157,21 @@ pub fn is_credential(name: &HeaderName) -> bool {
 }
 
 impl Source {
-    /// Whether settlehook queries, submits to or catches up with this source.
+    pub fn takes_callbacks(&self) -> bool {
+        !self.schemes.is_empty()
+    }
+
+    /// Whether settlehook makes any kind of call to this source.
     pub fn is_called(&self) -> bool {
-        self.policy.is_queried() || self.submit.is_some() || self.event_list.is_some()
+        self.policy.is_queried()
+            || self.policy.is_submitted_to()
+            || self.policy.is_cancelable()
+            || self.event_list.is_some()
+    }
+
+    /// How a task of a kind is submitted: in that kind's own way, or else in the source's.
+    pub fn submit(&self, kind: Option<&str>) -> Option<&Arc<Submit>> {
+        self.mapping(kind).submit.as_ref().or(self.mapping.submit.as_ref())
     }
 
     pub fn mapping(&self, kind: Option<&str>) -> &FieldMapping {
@@ -164,5 +185,12 @@ impl Source {
 impl Kind {
     pub fn has_prefix_of(&self, task_id: &str) -> bool {
         self.id_prefixes.iter().any(|prefix| task_id.starts_with(prefix))
+    }
+}
+
+impl Query {
+    /// The URL to ask next, if the query's own has answered with an error.
+    pub fn failure_url_after(&self, reply: &Reply) -> Option<&UrlTemplate> {
+        self.failure_url.as_ref().filter(|_| matches!(reply.status, Some(400..)) && !reply.is_rate_limit())
     }
 }

@@ -1,6 +1,5 @@
 //! What a submission sends, and what is kept of its answer.
 
-use hyper::Method;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -13,7 +12,7 @@ use super::placeholder::Values;
 use super::url::{UrlTemplate, with_default_parameter};
 use crate::domain::request::SubmissionAnswer;
 use crate::domain::{Attempt, Blob, LONGEST_THROTTLE, RequestToken, TaskId, Time, WithBlobs, sha256};
-use crate::json::{Document, Json, Pointer, Redaction};
+use crate::json::{Document, Json, Pointer, Redaction, Tree};
 use crate::outbound::{Call, Reply};
 
 /// What a header cannot carry, and `%` so that two ids never give one key.
@@ -37,6 +36,12 @@ pub struct Submit {
     /// The kind of the tasks that it creates.
     pub kind: Option<String>,
     pub task_id: Field,
+    /// Where `params` have the task's id, for a provider that lets its caller choose that.
+    pub task_id_param: Field,
+    /// The parts of a successful answer that the request's client gets.
+    pub answer_fields: Vec<Pointer>,
+    /// Whether a successful answer is also read as a query's answer is.
+    pub reads_status: bool,
     /// Where a refusal names a task that was created all the same.
     pub refusal_task_id: Field,
     pub lookup_url: Option<UrlTemplate>,
@@ -64,7 +69,7 @@ impl Submit {
 
     /// Refuses a request that could never be sent.
     pub fn check(&self, values: Values, params: Option<&Json>) -> Result<(), String> {
-        self.endpoint.call(&self.endpoint.url, values)?;
+        self.endpoint.call(values)?;
         let holds_callback_url =
             self.callback_url.as_ref().is_some_and(|url| matches!(url.place, CallbackPlace::Params(_)));
         match params {
@@ -79,8 +84,11 @@ impl Submit {
         }
     }
 
-    /// Refuses `params` whose form would be far larger than they are. Its time grows with their size.
-    pub fn check_size(&self, params: Option<&Json>) -> Result<(), String> {
+    /// Refuses `params` that lack the task's id, or whose form would be far larger than they are. Its time grows with their size.
+    pub fn check_params(&self, params: Option<&Json>) -> Result<(), String> {
+        if !self.task_id_param.is_unset() && self.chosen_task_id(params).is_none() {
+            return Err(format!("`params` must have the task's id at {}", self.task_id_param));
+        }
         let is_too_large =
             |params: &Json| form::size_of_names(params.document().root(), 0) > MAX_FORM_NAME_BYTES;
         if self.encoding == BodyFormat::Form && params.is_some_and(is_too_large) {
@@ -90,9 +98,8 @@ impl Submit {
     }
 
     pub fn call(&self, Sending { values, params, key, token }: Sending) -> Result<Call, String> {
-        self.check_size(params)?;
-        let mut call =
-            Call { method: Method::POST, fresh: true, ..self.endpoint.call(&self.endpoint.url, values)? };
+        self.check_params(params)?;
+        let mut call = Call { fresh: true, ..self.endpoint.call(values)? };
         let mut params = params.cloned().unwrap_or_else(|| Json::of(&serde_json::Map::new()));
         for (pointer, value) in &self.defaults {
             params = params.with_default(pointer, value);
@@ -121,6 +128,25 @@ impl Submit {
         Ok(call)
     }
 
+    fn chosen_task_id(&self, params: Option<&Json>) -> Option<TaskId> {
+        let params = params.filter(|_| !self.task_id_param.is_unset())?;
+        self.task_id_param.text(&params.document().root().into()).ok()?.map(Into::into)
+    }
+
+    /// The parts of an answer that `answer_fields` name, each in its own place.
+    fn pick_answer(&self, body: &[u8]) -> Option<Blob> {
+        let document = Document::parse(body).ok().filter(|_| !self.answer_fields.is_empty())?;
+        let mut answer = Tree::default();
+        for pointer in &self.answer_fields {
+            document
+                .root()
+                .find(pointer)
+                .into_iter()
+                .for_each(|value| answer.put(pointer.steps(), &value.into()));
+        }
+        Some(Blob::new(Json::of(&answer).text().to_owned()))
+    }
+
     /// The task that a complete answer names as created. The error says why it names none.
     pub fn read_task_id(&self, reply: &Reply) -> Result<TaskId, String> {
         let what = reply.describe();
@@ -140,7 +166,13 @@ impl Submit {
     }
 
     /// What the attempt that began at `at` has shown.
-    pub fn read_reply(&self, at: Time, reply: &Reply, redaction: &Redaction) -> WithBlobs<SubmissionAnswer> {
+    pub fn read_reply(
+        &self,
+        at: Time,
+        params: Option<&Json>,
+        reply: &Reply,
+        redaction: &Redaction,
+    ) -> WithBlobs<SubmissionAnswer> {
         let mut answer = SubmissionAnswer {
             retry_after: if reply.is_rate_limit() {
                 reply.asked_wait().map(|wait| wait.min(LONGEST_THROTTLE))
@@ -151,8 +183,15 @@ impl Submit {
             ..SubmissionAnswer::bare(Attempt { at, status: reply.status, end: reply.end }, "")
         };
         let mut blobs = Vec::new();
-        match self.read_task_id(reply) {
-            Ok(task_id) => answer.task_id = Some(task_id),
+        match self
+            .chosen_task_id(params.filter(|_| reply.success().is_some()))
+            .map_or_else(|| self.read_task_id(reply), Ok)
+        {
+            Ok(task_id) => {
+                answer.task_id = Some(task_id);
+                blobs.extend(reply.success().and_then(|body| self.pick_answer(body)));
+                answer.for_client = blobs.first().map(Blob::whole);
+            }
             Err(cause) => {
                 answer.cause = cause;
                 match reply.body.as_deref().map(|body| self.keep(body, redaction)) {

@@ -34,6 +34,7 @@ pub enum Queue {
     Deadlines(SourceName),
     Queries(SourceName, QueryQueue),
     Submissions(SourceName),
+    Cancels(SourceName),
     CatchUp(SourceName),
     Deliveries(Recipient, DeliveryQueue),
 }
@@ -70,6 +71,7 @@ impl Queue {
             Self::Queries(source, QueryQueue::Urgent) => ("urgent-queries", source),
             Self::Queries(source, QueryQueue::Unconfigured) => ("unqueried", source),
             Self::Submissions(source) => ("submissions", source),
+            Self::Cancels(source) => ("cancels", source),
             Self::CatchUp(source) => ("catch-up", source),
             Self::Deliveries(recipient, DeliveryQueue::New) => ("deliveries", recipient.name()),
             Self::Deliveries(recipient, DeliveryQueue::Large) => ("large-deliveries", recipient.name()),
@@ -90,11 +92,12 @@ impl Queue {
             .find(|queue| queue.index().name == index)
     }
 
-    pub fn of_source(source: &SourceName) -> [Self; 6] {
+    pub fn of_source(source: &SourceName) -> [Self; 7] {
         let queries = |queue| Self::Queries(source.clone(), queue);
         [
             Self::Deadlines(source.clone()),
             Self::Submissions(source.clone()),
+            Self::Cancels(source.clone()),
             Self::CatchUp(source.clone()),
             queries(QueryQueue::Urgent),
             queries(QueryQueue::Routine),
@@ -135,6 +138,9 @@ pub fn entries(key: Key, record: &Record) -> Entries {
     }
     if let Some((queue, at)) = record.task().and_then(|task| task.next_query()) {
         schedule(Queue::Queries(source(), queue), at);
+    }
+    if let Some(at) = record.task().and_then(|task| task.next_cancel()) {
+        schedule(Queue::Cancels(source()), at);
     }
     if let Some(at) = record.request().and_then(|request| request.due()) {
         schedule(Queue::Submissions(source()), at);

@@ -76,7 +76,7 @@ impl Breakers {
         let queries: BTreeMap<_, _> = queried
             .map(|source| (source.name.to_string(), state(Peer::Queries(source.name.clone()))))
             .collect();
-        let submitted = config.sources.values().filter(|source| source.submit.is_some());
+        let submitted = config.sources.values().filter(|source| source.policy.is_submitted_to());
         let submissions: BTreeMap<_, _> = submitted
             .map(|source| (source.name.to_string(), state(Peer::Submissions(source.name.clone()))))
             .collect();

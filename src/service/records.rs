@@ -52,13 +52,35 @@ impl Records {
     ) -> impl Future<Output = Result<(T, Arc<LoadedRecord>)>> {
         let offer = self.hand_off.offer(update.mode());
         let committed = self.transactions.update_record(update, self.config(), move |record, cx| {
+            let was_open = record.task().is_none_or(|task| task.settlement.is_none());
             let output = record.mutate(cx, &mutation)?;
-            Ok((output, offer.lease_new_notifications(record, cx.now)))
+            Ok((output, offer.lease_new_notifications(record, cx.now), was_open && cx.policy.keeps_answers()))
         });
-        committed.map_ok(|((output, leased), record)| {
+        committed.map_ok(|((output, leased, may_have_answer), record)| {
             leased.hand_over(&record);
+            if may_have_answer {
+                self.drop_answer_if_settled(&record.record);
+            }
             (output, record)
         })
+    }
+
+    /// Removes the provider's answer from the request of a task that has settled.
+    ///
+    /// The request lies in another partition, so this takes a commit of its own, which nobody waits for. If that is
+    /// lost, the answer is hidden all the same, and expires with `retention`.
+    pub fn drop_answer_if_settled(&self, task: &Record) {
+        let settled = task.task().filter(|task| task.settlement.is_some());
+        let Some(request_id) = settled.and_then(|task| task.registration.request_id.as_ref()) else { return };
+        let (key, transactions, config) =
+            (keys::request(task.source(), request_id), self.transactions.clone(), self.config());
+        let task_id = task.task_id().cloned();
+        tokio::spawn(async move {
+            let drop_answer = move |record: &mut Record, _: &mut Context| {
+                record.request_mut().map(|request| request.drop_answer_of(task_id.as_ref()))
+            };
+            transactions.update_record(Update::new(key, WhenFull::Allow), config, drop_answer).await
+        });
     }
 
     /// Changes a notification that was last seen in the record of `update`, and follows it if it has moved since.

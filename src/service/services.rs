@@ -1,5 +1,6 @@
 //! Builds the use cases of one instance, and shows which of them depends on which.
 
+use crate::service::calls::cancels::Cancels;
 use crate::service::operators::backups::Backups;
 use std::sync::Arc;
 
@@ -58,6 +59,7 @@ pub struct Services {
     pub requests: Arc<Requests>,
     pub submissions: Arc<Submissions>,
     pub queries: Arc<Queries>,
+    pub cancels: Arc<Cancels>,
     pub throttles: Arc<Throttles>,
     pub provider_client: Arc<ProviderClient>,
     pub catch_ups: Arc<CatchUps>,
@@ -105,6 +107,7 @@ impl Services {
             requests = Requests(records, waiters, breakers);
             submissions = Submissions(records, claims);
             queries = Queries(records);
+            cancels = Cancels(records);
             throttles = Throttles(states);
             provider_client = ProviderClient(env, metrics, throttles);
             catch_ups = CatchUps(states);
@@ -136,6 +139,7 @@ impl Services {
             requests,
             submissions,
             queries,
+            cancels,
             throttles,
             provider_client,
             catch_ups,

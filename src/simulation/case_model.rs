@@ -26,6 +26,8 @@ pub enum Plot {
     Rerun,
     Overflow,
     SecondTask,
+    /// A wish to cancel races with the task's success.
+    Cancel,
 }
 
 pub struct Case {
@@ -36,6 +38,10 @@ pub struct Case {
     pub listed: Option<Value>,
     /// Whether the provider answers queries about it.
     pub is_answered: bool,
+    /// The state that the provider has for it.
+    pub provider_state: &'static str,
+    /// When its client was first offered its outcome.
+    pub settled_at: Option<Duration>,
     /// When its erasure or its discard was answered.
     pub silenced_at: Option<Duration>,
     /// The ids and bodies of the notifications that its client has taken.
@@ -44,7 +50,7 @@ pub struct Case {
 }
 
 impl Plot {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::ForeignOwner,
         Self::Forward,
         Self::Contradiction,
@@ -58,6 +64,7 @@ impl Plot {
         Self::Rerun,
         Self::Overflow,
         Self::SecondTask,
+        Self::Cancel,
     ];
 
     /// The state that its client has to end on, if there is one.
@@ -68,7 +75,7 @@ impl Plot {
                 Some("succeeded")
             }
             Self::Contradiction => Some("canceled"),
-            Self::Forward | Self::Erasure | Self::Discard => None,
+            Self::Forward | Self::Erasure | Self::Discard | Self::Cancel => None,
         }
     }
 }
@@ -81,6 +88,8 @@ impl Case {
             story: Vec::new(),
             listed: None,
             is_answered: true,
+            provider_state: if plot == Plot::Cancel { "running" } else { "failed" },
+            settled_at: None,
             silenced_at: None,
             taken: Vec::new(),
             has_alert: false,
@@ -106,6 +115,10 @@ impl Case {
             require(self.plot != Plot::Discard, "a discarded notification is not sent")?;
             require(!body.to_string().contains(&self.secret(number)), "no content outlives its erasure")?;
         }
+        require(
+            !body.to_string().contains("for the client alone"),
+            "a request's answer is in no notification",
+        )?;
         let is_false = body["data"]["state"] == "succeeded";
         require(
             !(is_false && self.plot == Plot::ForeignOwner),
@@ -134,6 +147,8 @@ impl Case {
             .map(|(_, body)| body)
             .filter(|body| matches!(body["type"].as_str(), Some("task.settled" | "task.corrected")));
         let last = outcomes.max_by_key(|body| body["timestamp"].as_str());
+        let has_providers_end = last.is_some_and(|body| body["data"]["state"] == self.provider_state);
+        require(self.plot != Plot::Cancel || has_providers_end, "a task ends as the provider ended it")?;
         require(
             self.plot
                 .outcome()

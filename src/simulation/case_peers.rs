@@ -6,15 +6,19 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::case_model::Plot;
+use super::case_model::{Case, Plot};
 use super::cases::Actors;
+use super::faults::Fault;
 use super::instance::reply;
 use super::world::World;
 use crate::domain::Time;
 use crate::outbound::{Call, Reply};
+use hyper::Method;
+use std::time::Duration;
 
 pub const SOURCES: [&str; 2] = ["orders", "jobs"];
 const PAGE: usize = 3;
+const CALL_DELAY: Duration = Duration::from_millis(50);
 
 /// The case that a task, request, event or conflict belongs to.
 pub fn case_of(thing: &Value) -> Option<usize> {
@@ -22,10 +26,38 @@ pub fn case_of(thing: &Value) -> Option<usize> {
     id.strip_prefix("O-")?.split('-').next()?.parse().ok()
 }
 
-pub fn answer(world: &World, call: &Call) -> Reply {
+fn answer_cancel(world: &Arc<World>, number: usize) -> Reply {
+    let actors = Actors { world: world.clone(), number };
+    actors.note("provider is asked to cancel".into());
+    // A call that was leased just before the settlement is still on its way, and a freeze can hold it up for hours.
+    let is_late = actors.case(|case| case.settled_at).is_some_and(|at| at + CALL_DELAY < world.elapsed());
+    actors.require(
+        !is_late || world.faults().has(Fault::Freeze),
+        "no cancel is begun for a task that has settled",
+    );
+    match world.pick(&[200, 200, 429, 500]) {
+        200 if actors.case(|case| case.provider_state) == "succeeded" => {
+            world.reach("feature: a cancel that is too late");
+            reply(409, &json!({}))
+        }
+        200 => {
+            actors.case(|case| case.provider_state = "canceled");
+            reply(200, &json!({}))
+        }
+        status => reply(status, &json!({})),
+    }
+}
+
+pub fn answer(world: &Arc<World>, call: &Call) -> Reply {
     if let Some(id) = call.url.path().strip_prefix("/jobs/") {
-        let is_answered = world.cases()[case_of(&json!({ "taskId": id })).unwrap()].is_answered;
-        return if is_answered { reply(200, &json!({ "status": "failed" })) } else { reply(404, &json!({})) };
+        let number = case_of(&json!({ "taskId": id })).unwrap();
+        let case = |case: &Case| (case.is_answered, case.provider_state);
+        let (is_answered, state) = case(&world.cases()[number]);
+        return match (call.method == Method::DELETE, is_answered) {
+            (true, _) => answer_cancel(world, number),
+            (_, true) => reply(200, &json!({ "status": state })),
+            _ => reply(404, &json!({})),
+        };
     } else if call.url.path() == "/orders" {
         return reply(201, &serde_json::from_slice(&call.body).unwrap());
     }
@@ -52,6 +84,9 @@ pub fn take(world: &Arc<World>, client: &str, id: &str, body: Value, failure: Op
         .case(|case| (case.plot == Plot::Discard && case.silenced_at.is_none()).then_some(500))
         .or(failure)
         .unwrap_or(204);
+    if body["type"] == "task.settled" {
+        actors.case(|case| _ = case.settled_at.get_or_insert(world.elapsed()));
+    }
     actors.note(format!("{client} gets {} {} -> {status}", body["type"], body["data"]["state"]));
     if let Err(promise) = actors.case(|case| case.on_notification(number, client, id, body, status == 204)) {
         actors.require(false, &promise);

@@ -44,6 +44,7 @@ impl Actors {
             Plot::Rerun => _ = self.send(self.event("paid")).await,
             Plot::Overflow => self.overflow().await,
             Plot::SecondTask => self.second_task().await,
+            Plot::Cancel => self.cancel().await,
         }
     }
 
@@ -160,6 +161,29 @@ impl Actors {
         }
     }
 
+    async fn cancel(&self) {
+        let path = format!("/v1/tasks/jobs/{}", self.id());
+        self.call("tenant", &format!("PUT {path}"), json!({})).await;
+        let finish = async {
+            sleep(self.world.millis(0..=1500)).await;
+            self.case(|case| {
+                if case.provider_state == "running" {
+                    case.provider_state = "succeeded"
+                }
+            });
+        };
+        let wishes = [0, 1].map(async |_| {
+            sleep(self.world.millis(0..=1000)).await;
+            self.call("tenant", &format!("POST {path}/cancel"), Value::Null).await
+        });
+        join(finish, join_all(wishes)).await;
+        while self.is_intact()
+            && self.call("tenant", &format!("GET {path}?wait=5s"), Value::Null).await.json["revision"] != 1
+        {
+            self.world.wait_to_retry(None, &format!("a query to settle {}", self.id())).await;
+        }
+    }
+
     async fn overflow(&self) {
         join_all((0..18).map(|n| self.send(with(self.event("succeeded"), "result", n)))).await;
         self.require(
@@ -170,10 +194,13 @@ impl Actors {
 
     async fn second_task(&self) {
         let line = format!("PUT /v1/requests/orders/{}?wait=20s", self.id());
-        let is_accepted = self.call("tenant", &line, json!({ "params": { "taskId": self.id() } })).await.json
-            ["state"]
-            == "accepted";
-        if is_accepted {
+        let params = json!({ "taskId": self.id(), "link": "for the client alone" });
+        let request = self.call("tenant", &line, json!({ "params": params })).await.json;
+        if request["state"] == "accepted" {
+            self.require(
+                request["answer"]["link"] == params["link"],
+                "the client gets the provider's answer",
+            );
             let second = with(self.event("running"), "taskId", format!("{}-b", self.id()));
             let answer = self.send(with(second, "requestId", self.id())).await;
             self.require(

@@ -5,15 +5,16 @@ use std::fmt;
 
 use super::case_model::Plot;
 
-const FEATURES: [&str; 6] = [
+const FEATURES: [&str; 7] = [
     "a debit",
     "a pause",
+    "a cancel that is too late",
     "a replay",
     "a task of format 1",
     "a rerun that settles",
     "a list that goes in a circle",
 ];
-const ANSWERS: [&str; 16] = [
+const ANSWERS: [&str; 17] = [
     "already_settled",
     "applied",
     "bad_signature",
@@ -23,6 +24,7 @@ const ANSWERS: [&str; 16] = [
     "duplicate",
     "forwarded",
     "ignored",
+    "not_owner",
     "parked",
     "progress",
     "queried",

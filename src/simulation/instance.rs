@@ -75,9 +75,10 @@ pub fn config(knows_all: bool) -> Config {
         [sources.orders]\n{source}\n{words}
         unknown_task = 'adopt'\nclient = 'tenant'\non_deadline = 'dismiss'\nallow = ['succeeded->failed']
         forward = ['invoice.*']\nsplit = '/*'\nignore = {{ '/test' = true }}
-        submit.url = 'http://cases.test/orders'
+        submit = {{ url = 'http://cases.test/orders', answer_fields = '/link' }}
         catch_up = {{ url = 'http://cases.test/events', items = '/events', time = '/at', next_cursor = '/next', cursor_query = 'page' }}
         [sources.jobs]\n{}\nconfirm = true\npark_for = '1s'
+         cancel = {{ url = 'http://cases.test/jobs/{{taskId}}', method = 'DELETE', retry = {{ base = '300ms', cap = '2s' }} }}
         query = {{ url = 'http://cases.test/jobs/{{taskId}}', interval = '300ms', max_interval = '300ms', rate = 2000 }}\n",
         notify("tenant"),
         notify("rival"),

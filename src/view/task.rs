@@ -4,9 +4,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::ids;
-use super::words::AcceptedOutcome;
+use super::words::{AcceptedOutcome, api_words};
 use crate::domain::snapshot::{RequestSnapshot, RequestState, TaskSnapshot};
-use crate::domain::task::HistoryEntry;
+use crate::domain::task::{CancelState, HistoryEntry};
 use crate::domain::{Attempt, End, EventId, Outcome, Record, State, TaskId, Time, Via};
 use crate::json::Json;
 use crate::schema::{BadRecord, Contents};
@@ -72,6 +72,10 @@ pub struct TaskView {
     pub conflicts: Vec<String>,
     /// False once its client has stopped tracking it.
     pub tracked: bool,
+    /// How far a wish to cancel it has come; null if there is none. Notifications leave it out.
+    pub cancel: Option<CancelView>,
+    #[serde(skip)]
+    pub can_be_cancelled: bool,
     /// Oldest first. Notifications leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<Vec<HistoryView>>,
@@ -79,6 +83,16 @@ pub struct TaskView {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
 }
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Cancel)]
+pub struct CancelView {
+    pub state: CancelState,
+    /// What went wrong in the latest call to the provider.
+    pub error: Option<String>,
+}
+
+api_words!(CancelState);
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Progress)]
@@ -144,6 +158,11 @@ pub struct RequestView {
     #[schema(value_type = Json)]
     pub expect: Option<Json>,
     pub attempts: Vec<AttemptView>,
+    /// The parts of the provider's answer that `submit.answer_fields` names, until the task settles.
+    /// Only the request's own client gets this field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Json>)]
+    pub answer: Option<Option<Json>>,
 }
 
 #[derive(Serialize)]
@@ -214,6 +233,11 @@ impl TaskView {
             etag: record.etag(),
             conflicts: task.open_conflicts.iter().map(|id| ids::conflict(key, *id)).collect(),
             tracked: task.tracked,
+            cancel: record
+                .task()
+                .and_then(|task| task.cancel.as_ref())
+                .map(|cancel| CancelView { state: cancel.state, error: cancel.error.clone() }),
+            can_be_cancelled: false,
             history: None,
             notice: None,
         })
@@ -255,6 +279,7 @@ impl RequestView {
             metadata: contents.json(request.metadata)?,
             expect: expectation_of(record),
             attempts: request.attempts.iter().map(AttemptView::new).collect(),
+            answer: None,
         })
     }
 }

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::ids;
 use super::task::text_of;
 use super::words::api_words;
-use crate::domain::task::{DeadlineState, RegistrationStatus};
+use crate::domain::task::{CancelState, DeadlineState, RegistrationStatus};
 use crate::domain::{Action, Conflict, ConflictKind, Named, Origin, Record, Task, Time, Topic, Via, named};
 use crate::store::Key;
 
@@ -17,6 +17,7 @@ named! {
         Registered = "registered",
         Callback = "callback",
         Query = "query",
+        Cancel = "cancel",
         Deadline = "deadline",
         ConflictOpened = "conflict_opened",
         ConflictResolved = "conflict_resolved",
@@ -195,6 +196,22 @@ impl Timeline {
                     self.add(entry.at, Happening::ConflictResolved, decision);
                 }
                 Via::Callback | Via::Operator => {}
+            }
+        }
+        if let Some(cancel) = &task.cancel {
+            let wish = TimelineDetails {
+                state: Some(CancelState::Requested.name()),
+                by: Some(cancel.by.clone()),
+                ..Default::default()
+            };
+            self.add(cancel.requested_at, Happening::Cancel, wish);
+            if let Some(at) = cancel.ended_at {
+                let answer = TimelineDetails {
+                    state: Some(cancel.state.name()),
+                    note: cancel.error.clone(),
+                    ..Default::default()
+                };
+                self.add(at, Happening::Cancel, answer);
             }
         }
         if let Some(erasure) = task.erasure.clone() {

@@ -3,6 +3,7 @@
 //! Any instance may do any of it, under leases. A worker carries out what the domain decided and
 //! reports back. If that report is lost, the lease runs out and the work is taken up again.
 
+mod cancelling;
 mod catch_up;
 mod context;
 mod delivery;

@@ -3,7 +3,6 @@
 use crate::domain::State;
 use crate::domain::Time;
 use crate::outbound::Reply;
-use crate::provider::Query;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -15,7 +14,6 @@ use super::due_queue::DueQueue;
 use super::provider_calls::{COOLDOWN, ProviderAccess, record_reply};
 use crate::domain::task::QueryQueue;
 use crate::domain::{CallKind, Named, Observation, WithBlobs};
-use crate::provider::Values;
 use crate::schema::{Entry, Queue};
 use crate::service::Services;
 use crate::service::breakers::{Peer, SharedBreaker};
@@ -149,13 +147,13 @@ impl Poller {
             retry_store(|| self.queries.end(&job, answer.clone().ok(), blobs.clone())).await.flatten();
         let outcome = outcome.map_or("failed", Named::name);
         let source = &*self.provider.source.name;
-        let task_id = &*job.task_id;
+        let task_id = &*job.task.task_id;
         let attempt = job.lease.number;
         self.cx.storage.metrics.query(source, outcome);
         if let Some(span) = &job.span {
             let outcome = if answer.is_ok() { Ok(outcome) } else { Err(outcome) };
             span.end(
-                job.registration.trace.as_deref(),
+                job.task.registration.trace.as_deref(),
                 outcome,
                 &[("source", Some(source)), ("task_id", Some(task_id))],
             );
@@ -169,17 +167,9 @@ impl Poller {
     /// The error is the reason why the query says nothing about the task.
     async fn ask(&self, job: &mut QueryJob) -> Result<WithBlobs<Observation>, String> {
         let env = &self.cx.storage.env;
-        let kind = job.registration.kind.clone();
-        let Query { endpoint, failure_url, .. } =
-            self.provider.source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?;
-        let values = Values {
-            task_id: Some(&job.task_id),
-            request_id: job.registration.request_id.as_deref(),
-            owner: job.registration.owner.as_deref(),
-            metadata: job.metadata.as_ref(),
-            window: None,
-        };
-        let call = endpoint.call(&endpoint.url, values)?;
+        let (kind, values) = (job.task.registration.kind.clone(), job.task.values());
+        let query = self.provider.source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?;
+        let (endpoint, call) = (&query.endpoint, query.endpoint.call(values)?);
         // An open breaker holds back only the tasks whose queries have been failing. Any other may well succeed.
         if job.failing_since.is_some()
             && !job.lease.is_last
@@ -199,11 +189,10 @@ impl Poller {
         if reply.is_rate_limit() {
             job.lease = job.lease.rate_limited();
         }
-        let failure_url =
-            failure_url.as_ref().filter(|_| matches!(reply.status, Some(400..)) && !reply.is_rate_limit());
+        let failure_url = query.failure_url_after(&reply);
         let answer = self.read(kind.clone(), job.lease.began, reply).await;
         let Some(url) = failure_url else { return answer };
-        let reply = self.provider.call(CallKind::Queries, endpoint, endpoint.call(url, values)?).await;
+        let reply = self.provider.call(CallKind::Queries, endpoint, endpoint.get(url, values)?).await;
         match self.read(kind, job.lease.began, reply).await {
             Ok(failure) if matches!(failure.value.state, State::Failed | State::Canceled) => Ok(failure),
             _ => answer,
@@ -219,10 +208,10 @@ impl Poller {
         let what = reply.describe();
         let (Some(200..=299), Some(body)) = (reply.status, reply.body) else { return Err(what) };
         let source = self.provider.source.clone();
-        let read = self.cx.storage.env.compute(body.len(), move || {
-            let query = source.mapping(kind.as_deref()).query.as_ref().ok_or(NO_QUERY)?;
-            source.read_answer(kind.as_deref(), query, &body, began)
-        });
-        read.await
+        self.cx
+            .storage
+            .env
+            .compute(body.len(), move || source.read_answer(kind.as_deref(), &body, began))
+            .await
     }
 }

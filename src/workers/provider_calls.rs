@@ -3,17 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use futures_util::future::join_all;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::context::WorkerContext;
+use super::due_queue::DueQueue;
 use crate::domain::breaker::{Cooldown, Failure};
 use crate::domain::{CallKind, Named, Time};
 use crate::outbound::{Call, Reply};
 use crate::provider::{Endpoint, Source};
+use crate::schema::{Entry, Queue};
 use crate::service::Services;
 use crate::service::breakers::SharedBreaker;
 use crate::service::calls::client::ProviderClient;
 use crate::service::calls::throttles::Throttles;
+use crate::txn;
 
 pub const COOLDOWN: Cooldown = Cooldown { first: Duration::from_secs(5), cap: Duration::from_secs(30) };
 
@@ -45,6 +49,41 @@ impl ProviderAccess {
 
     pub async fn call(&self, calls: CallKind, endpoint: &Endpoint, call: Call) -> Reply {
         self.client.call(&self.source, calls, endpoint, call).await
+    }
+
+    /// Works off a queue of submissions or cancels, which share one rate limit. `begin` leases an entry, and starts
+    /// its call with the permit.
+    pub async fn drain_writes<F: Future<Output = txn::Result<()>> + Send + 'static>(
+        self: Arc<Self>,
+        cx: WorkerContext,
+        queue: Queue,
+        begin: impl Fn(Queue, Entry, OwnedSemaphorePermit) -> F,
+    ) {
+        let mut queue = DueQueue::new(&cx.storage, queue);
+        loop {
+            let entries = queue.next(self.all_calls.available_permits().clamp(1, 64)).await;
+            let mut begun = Vec::new();
+            for entry in &entries {
+                let Ok(permit) = self.all_calls.clone().acquire_owned().await else { return };
+                let (access, beginning) = (self.clone(), begin(queue.queue.clone(), *entry, permit));
+                begun.push(cx.run_to_end(async move {
+                    let is_throttled = access
+                        .throttles
+                        .time_left(&access.source.name, CallKind::Submissions)
+                        .await?
+                        .is_some();
+                    if is_throttled { Ok(true) } else { beginning.await.map(|()| false) }
+                }));
+            }
+            let mut is_throttled = false;
+            for (result, entry) in join_all(begun).await.into_iter().zip(entries) {
+                is_throttled |= queue.check(entry, result) == Some(true);
+            }
+            if is_throttled {
+                self.wait_while_throttled(CallKind::Submissions).await;
+                queue.restart();
+            }
+        }
     }
 
     pub async fn wait_while_throttled(&self, calls: CallKind) {

@@ -7,7 +7,7 @@ use tokio_util::task::TaskTracker;
 
 use super::context::WorkerContext;
 use super::provider_calls::ProviderAccess;
-use super::{catch_up, delivery, polling, scheduler, store_watch, submission, timers, upgrade};
+use super::{cancelling, catch_up, delivery, polling, scheduler, store_watch, submission, timers, upgrade};
 use crate::service::Services;
 use crate::service::outbox::hand_off::HandOff;
 use crate::store::StoreError;
@@ -72,11 +72,14 @@ fn start(cx: &WorkerContext, services: &Services) {
         if source.policy.is_queried() {
             polling::start(cx, services, &provider);
         }
+        if source.policy.is_cancelable() {
+            cancelling::start(cx, services, &provider);
+        }
         if source.event_list.is_some() {
             catch_up::start(cx, services, &provider);
         }
         // Without `submit`, a source's requests wait for an instance that has it.
-        if source.submit.is_some() {
+        if source.policy.is_submitted_to() {
             submission::start(cx, services, &provider);
         }
     }

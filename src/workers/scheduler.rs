@@ -60,7 +60,7 @@ fn queues_of_format_1(config: &Config) -> Vec<String> {
         .filter(|source| source.policy.is_queried())
         .map(|source| Queue::Queries(source.name.clone(), QueryQueue::Routine));
     let submissions = sources
-        .filter(|source| source.submit.is_some())
+        .filter(|source| source.policy.is_submitted_to())
         .map(|source| Queue::Submissions(source.name.clone()));
     deliveries
         .chain(queries)
@@ -72,8 +72,7 @@ fn queues_of_format_1(config: &Config) -> Vec<String> {
 
 /// A query that was scheduled while the clock was wrong would otherwise wait for that time to come.
 async fn bring_queries_forward(storage: &Storage, queries: &Queries, queue: Queue, policy: &Policy) {
-    let rules = policy.kinds.iter().map(|kind| &kind.rules).chain([&policy.rules]);
-    let Some(longest_gap) = rules.filter_map(Rules::longest_query_gap).max() else {
+    let Some(longest_gap) = policy.all_rules().filter_map(Rules::longest_query_gap).max() else {
         return;
     };
     let too_late =

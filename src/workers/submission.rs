@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::{info, warn};
 
 use super::context::WorkerContext;
-use super::due_queue::DueQueue;
 use super::provider_calls::{COOLDOWN, ProviderAccess, record_reply};
 use crate::domain::request::{ProviderCalls, RequestWork};
 use crate::domain::{CallKind, End, Named, Time};
@@ -30,37 +28,18 @@ struct Submitter {
 
 pub fn start(cx: &WorkerContext, services: &Services, provider: &Arc<ProviderAccess>) {
     let breaker = services.breakers.of(Peer::Submissions(provider.source.name.clone()));
-    let (provider, submissions) = (provider.clone(), services.submissions.clone());
-    cx.spawn_loop(drain(Arc::new(Submitter { cx: cx.clone(), provider, submissions, breaker })));
-}
-
-async fn drain(submitter: Arc<Submitter>) {
-    let provider = &submitter.provider;
-    let mut queue = DueQueue::new(&submitter.cx.storage, Queue::Submissions(provider.source.name.clone()));
-    loop {
-        let entries = queue.next(provider.all_calls.available_permits().clamp(1, 64)).await;
-        let mut begun = Vec::new();
-        for entry in &entries {
-            let Ok(permit) = provider.all_calls.clone().acquire_owned().await else { return };
-            let beginning = submitter.clone().begin(queue.queue.clone(), *entry, permit);
-            begun.push(submitter.cx.run_to_end(beginning));
-        }
-        let mut is_throttled = false;
-        for (result, entry) in join_all(begun).await.into_iter().zip(entries) {
-            is_throttled |= queue.check(entry, result) == Some(Begun::Throttled);
-        }
-        if is_throttled {
-            provider.wait_while_throttled(CallKind::Submissions).await;
-            queue.restart();
-        }
-    }
-}
-
-#[derive(PartialEq)]
-enum Begun {
-    Yes,
-    /// The request was left in its queue, because of the provider's rate limit.
-    Throttled,
+    let submitter = Arc::new(Submitter {
+        cx: cx.clone(),
+        provider: provider.clone(),
+        submissions: services.submissions.clone(),
+        breaker,
+    });
+    let begin = move |queue, entry, permit| submitter.clone().begin(queue, entry, permit);
+    cx.spawn_loop(provider.clone().drain_writes(
+        cx.clone(),
+        Queue::Submissions(provider.source.name.clone()),
+        begin,
+    ));
 }
 
 impl Submitter {
@@ -69,30 +48,23 @@ impl Submitter {
         queue: Queue,
         entry: Entry,
         permit: OwnedSemaphorePermit,
-    ) -> txn::Result<Begun> {
-        if self
-            .provider
-            .throttles
-            .time_left(&self.provider.source.name, CallKind::Submissions)
-            .await?
-            .is_some()
-        {
-            return Ok(Begun::Throttled);
-        }
+    ) -> txn::Result<()> {
         let is_allowed = self.breaker.with(|breaker| breaker.allow(COOLDOWN, self.cx.now()));
         let calls = if is_allowed { ProviderCalls::Allowed } else { ProviderCalls::Blocked };
         if let Some(job) = self.submissions.begin(&queue, entry, calls).await? {
             self.cx.tasks.spawn(self.clone().work(job.into(), permit));
         }
-        Ok(Begun::Yes)
+        Ok(())
     }
 
     async fn work(self: Arc<Self>, job: Arc<RequestJob>, _permit: OwnedSemaphorePermit) {
-        let Some(submit) = &self.provider.source.submit else { return };
-        match job.work {
-            RequestWork::FinishClaim => _ = retry_store(|| self.submissions.finish_claim(&job.record)).await,
-            RequestWork::Submit(lease) => self.send(submit, &job, lease).await,
-            RequestWork::Lookup => self.look_up(submit, &job).await,
+        match (&job.work, self.provider.source.submit(job.kind())) {
+            (RequestWork::FinishClaim, _) => {
+                _ = retry_store(|| self.submissions.finish_claim(&job.record)).await
+            }
+            (RequestWork::Submit(lease), Some(submit)) => self.send(submit, &job, *lease).await,
+            (RequestWork::Lookup, Some(submit)) => self.look_up(submit, &job).await,
+            (_, None) => {}
         }
     }
 
@@ -105,13 +77,15 @@ impl Submitter {
             Err(why) => Reply::unanswered(End::NotConnected, Some(why)),
         };
         let Reply { status, end, .. } = reply;
-        let (reader, source) = (submit.clone(), self.provider.source.clone());
-        let size = reply.body.as_ref().map_or(0, Vec::len);
+        let (reader, source, sent) = (submit.clone(), self.provider.source.clone(), job.clone());
+        let size = size + reply.body.as_ref().map_or(0, Vec::len);
         let answer = self
             .cx
             .storage
             .env
-            .compute(size, move || reader.read_reply(lease, &reply, &source.redaction))
+            .compute(size, move || {
+                source.read_submission(&reader, sent.kind(), lease, sent.params.as_ref(), &reply)
+            })
             .await;
 
         let source = &*self.provider.source.name;
@@ -131,7 +105,7 @@ impl Submitter {
     async fn look_up(&self, submit: &Submit, job: &RequestJob) {
         let source = &*self.provider.source.name;
         let request_id = &*job.request_id;
-        let call = match submit.lookup_url.as_ref().map(|url| submit.endpoint.call(url, job.sending().values))
+        let call = match submit.lookup_url.as_ref().map(|url| submit.endpoint.get(url, job.sending().values))
         {
             Some(Ok(call)) => call,
             Some(Err(why)) => return warn!(source, request_id, why, "lookup"),

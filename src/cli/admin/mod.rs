@@ -25,7 +25,7 @@ pub enum Command {
     Status(Connection),
     /// List, show and resolve conflicts
     Conflicts(Group<conflicts::Command>),
-    /// Find, show and erase tasks
+    /// Find, show, cancel and erase tasks
     Tasks(Group<tasks::Command>),
     /// List and show stored callbacks, and run them again
     Callbacks(Group<callbacks::Command>),

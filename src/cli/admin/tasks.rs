@@ -35,6 +35,9 @@ pub enum Command {
         #[command(flatten)]
         page: Page,
     },
+    /// Ask the provider to stop a task; a query or a callback then decides how it ends
+    #[command(after_help = "Example:\n  settlehook tasks cancel exports T-1")]
+    Cancel(Task),
     /// Remove all content that belongs to a task, for good
     #[command(
         after_help = "Example:\n  settlehook tasks erase exports T-1 --note 'asked for by the customer'"
@@ -90,6 +93,10 @@ impl Task {
 pub async fn run(api: &Api, command: Command) -> CliResult {
     match command {
         Command::List { filter, page } => api.list("/admin/tasks", &filter, page, list).await,
+        Command::Cancel(task) => {
+            api.print(&api.call(Method::POST, &(task.path() + "/cancel"), None).await?, show);
+            Ok(())
+        }
         Command::Show(task) => api.show(&task.path(), show).await,
         Command::Timeline { task, page } => {
             api.list(&(task.path() + "/timeline"), &json!({}), page, timeline).await
@@ -147,6 +154,8 @@ fn show(task: &Fields) {
     ]);
     task.facts(&[
         ("state", "/state"),
+        ("cancel", "/cancel/state"),
+        ("cancel error", "/cancel/error"),
         ("revision", "/revision"),
         ("settled by", "/settledBy"),
         ("reported by", "/reportedBy"),

@@ -9,7 +9,13 @@ impl Record {
     pub fn next_expiry(&self) -> Option<Time> {
         let callbacks = self.journal.callbacks.iter().filter_map(|entry| self.expiry_of(entry));
         let notifications = self.journal.notifications().filter_map(|(_, notification)| notification.timer());
-        callbacks.chain(notifications).chain(self.subject_expiry()).chain(self.journal.kept_until).min()
+        let answer = self.request().and_then(|request| request.answer).map(|answer| answer.expires_at);
+        callbacks
+            .chain(notifications)
+            .chain(answer)
+            .chain(self.subject_expiry())
+            .chain(self.journal.kept_until)
+            .min()
     }
 
     /// Deletes what has expired. A request stays if its task can be remembered until `task_kept_until`.
@@ -29,6 +35,9 @@ impl Record {
         });
 
         self.journal.kept_until.take_if(|until| *until <= now);
+        if let Ok(request) = self.request_mut() {
+            request.answer.take_if(|answer| answer.expires_at <= now);
+        }
 
         if is_due(self.subject_expiry()) {
             self.subject = match (self.subject.take(), task_kept_until) {

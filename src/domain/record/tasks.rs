@@ -3,11 +3,11 @@
 use super::model::{Record, Subject};
 use crate::domain::context::Context;
 use crate::domain::ids::ClientName;
-use crate::domain::observation::Observation;
+use crate::domain::observation::{Observation, Timing};
 use crate::domain::refusal::Refusal;
 use crate::domain::registration::Registration;
 use crate::domain::request::{ProviderCalls, Request};
-use crate::domain::task::{Applied, Binding, Created, QueryLease};
+use crate::domain::task::{Applied, Binding, CancelAnswer, CancelLease, Created, QueryLease, Task};
 
 impl Record {
     pub fn register(&mut self, registration: &Registration, cx: &mut Context) -> Result<Created, Refusal> {
@@ -22,8 +22,43 @@ impl Record {
         self.with_task(cx.now, |task| task.bind(&registration, cx))
     }
 
+    /// Applies what the answer to a submission said of the task that [`Record::bind`] has just registered.
+    pub fn observe_submission(&mut self, observation: &Observation, cx: &mut Context) {
+        // Whatever else is known of the task is newer, so an open state could only be out of date.
+        let is_news = |task: &&mut Task| observation.state.is_terminal() || task.history.entries.is_empty();
+        if let Some(task) = self.task_mut().filter(is_news) {
+            let timing = Timing { is_of_submission: true, ..Timing::default() };
+            task.observe(Observation { at: cx.now, timing, ..observation.clone() }, cx);
+        }
+    }
+
+    /// `client` is `None` for an operator.
+    pub fn request_cancel(
+        &mut self,
+        client: Option<&ClientName>,
+        by: &str,
+        cx: &Context,
+    ) -> Result<(), Refusal> {
+        self.visible_task(client)?;
+        self.with_task(cx.now, |task| task.request_cancel(by, cx))
+    }
+
+    pub fn begin_cancel(&mut self, cx: &Context) -> Option<CancelLease> {
+        self.task_mut()?.begin_cancel(cx)
+    }
+
+    pub fn end_cancel(&mut self, lease: CancelLease, answer: CancelAnswer, cx: &Context) {
+        if let Some(task) = self.task_mut() {
+            task.end_cancel(lease, answer, cx);
+        }
+    }
+
     pub fn untrack(&mut self, client: &ClientName, cx: &Context) -> Result<(), Refusal> {
-        self.visible_task(Some(client))?;
+        if self.visible_task(Some(client))?.settlement.is_none() && !cx.policy.takes_callbacks {
+            return Err(Refusal::InUse(
+                "this source has no callbacks, so nothing could settle the task without its queries",
+            ));
+        }
         self.with_task(cx.now, |task| task.untrack(cx));
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! When a request is sent or looked up, and what each answer proves.
 
+use crate::domain::observation::Observation;
 use std::time::Duration;
 
 use super::claim::CLAIM_WAIT;
 use super::model::{Request, Round};
 use crate::domain::context::Context;
-use crate::domain::decision::Resolution;
 use crate::domain::ids::TaskId;
 use crate::domain::payload::Payload;
 use crate::domain::policy::Submitting;
@@ -18,6 +18,8 @@ use crate::domain::time::Time;
 const MAX_RECORDED: usize = 32;
 /// An attempt that was due within the budget may still be made this much later.
 const LATENESS: Duration = Duration::from_secs(1);
+
+const UNCONFIGURED_GAP: Duration = Duration::from_secs(10);
 
 /// What a worker is to do for a request.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +44,10 @@ pub struct SubmissionAnswer {
     pub attempt: Attempt,
     /// The task that a complete answer names as created.
     pub task_id: Option<TaskId>,
+    /// The parts of the answer that the request's client gets.
+    pub for_client: Option<Payload>,
+    /// What the answer says of the task's state, where that is read.
+    pub observation: Option<Box<Observation>>,
     /// Why there is no task id, and the body of a complete answer.
     pub cause: String,
     pub body: Option<Payload>,
@@ -56,6 +62,8 @@ impl SubmissionAnswer {
         Self {
             attempt,
             task_id: None,
+            for_client: None,
+            observation: None,
             cause: cause.into(),
             body: None,
             retry_after: None,
@@ -74,8 +82,7 @@ impl Request {
     /// Leases the work that is due, if any is. An instance whose config has no `submit` leaves the request
     /// to one that has.
     pub fn begin_work(&mut self, calls: ProviderCalls, cx: &mut Context) -> Option<RequestWork> {
-        let submitting = cx.policy.submitting?;
-        if self.due().is_none_or(|due| due > cx.now) {
+        if !cx.policy.is_submitted_to() || self.due().is_none_or(|due| due > cx.now) {
             return None;
         }
         if let Some(claim) = &mut self.claim {
@@ -92,6 +99,11 @@ impl Request {
             );
             return None;
         }
+        let Some(submitting) = self.submitting(cx) else {
+            // Another instance may have a `submit` for this kind, so the request is only put aside.
+            self.round.due = Some(cx.now + UNCONFIGURED_GAP);
+            return None;
+        };
         if self.state == RequestState::Unknown {
             self.round.lookups = self.round.lookups.saturating_add(1);
             self.schedule_lookup(cx);
@@ -132,7 +144,7 @@ impl Request {
             self.round.due = None;
         }
         if let Some(task_id) = &answer.task_id {
-            self.claim(task_id, None, Resolution::auto("the provider's answer named the task", cx.now), cx);
+            self.claim_by_answer(task_id, answer.for_client, answer.observation.clone(), cx);
         }
         if !is_current || self.state != RequestState::Submitting {
             return;
@@ -145,7 +157,7 @@ impl Request {
             return;
         }
         self.round.last_failure = Some(RequestError { message: answer.cause, body: answer.body });
-        let Some(submitting) = cx.policy.submitting else {
+        let Some(submitting) = self.submitting(cx) else {
             return self.give_up("the source has no `submit` any more", cx);
         };
         match self.check_repeatable(submitting, cx.now) {
@@ -180,7 +192,7 @@ impl Request {
 
     /// Starts a new round under the same idempotency key.
     pub fn retry(&mut self, cx: &mut Context) -> Result<(), Refusal> {
-        match (self.state, cx.policy.submitting) {
+        match (self.state, self.submitting(cx)) {
             (RequestState::Submitting, _) => return Ok(()),
             (RequestState::Accepted, _) => {
                 return Err(Refusal::NotRetryable("the request already has its task"));

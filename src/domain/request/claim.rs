@@ -1,8 +1,9 @@
 //! How a request gets its task: from an answer, a lookup, a callback or an operator.
 
+use crate::domain::payload::Payload;
 use std::time::Duration;
 
-use super::model::{Claim, Request};
+use super::model::{Claim, Request, StoredAnswer};
 use crate::domain::callback::{About, Callback, Hint, RequestToken, TaskReport};
 use crate::domain::conflict::{ConflictKind, DecisionStatus};
 use crate::domain::context::Context;
@@ -25,6 +26,12 @@ pub enum Claimed {
     /// There is nothing to do.
     Nothing,
     Mismatch(ConflictId),
+}
+
+impl Claim {
+    fn new(task_id: &TaskId, resolution: Resolution, cx: &Context) -> Self {
+        Self { task_id: task_id.clone(), due: cx.now + CLAIM_WAIT, resolution, observation: None }
+    }
 }
 
 impl Request {
@@ -82,6 +89,27 @@ impl Request {
         self.claim(task_id, None, Resolution::auto("the lookup URL named the task", cx.now), cx)
     }
 
+    /// The provider's answer named the task. A callback may have done so first, and the answer still counts.
+    pub(super) fn claim_by_answer(
+        &mut self,
+        task_id: &TaskId,
+        for_client: Option<Payload>,
+        observation: Option<Box<Observation>>,
+        cx: &Context,
+    ) {
+        let why = || Resolution::auto("the provider's answer named the task", cx.now);
+        if matches!(self.claim(task_id, None, why(), cx), Claimed::Mismatch(_)) {
+            return;
+        }
+        if let Some(fields) = for_client {
+            self.answer = Some(StoredAnswer { fields, expires_at: cx.now + cx.policy.retention });
+        }
+        // The observation waits in the claim, so that it reaches the task even if this instance stops.
+        if observation.is_some() {
+            self.claim.get_or_insert_with(|| Claim::new(task_id, why(), cx)).observation = observation;
+        }
+    }
+
     /// Names the request's task. The first id wins.
     pub(super) fn claim(
         &mut self,
@@ -94,8 +122,7 @@ impl Request {
             (Some(known), _) if known == task_id => Claimed::Nothing,
             (_, Some(claim)) if claim.task_id == *task_id => Claimed::Pending,
             (None, None) if self.state != RequestState::Rejected => {
-                self.claim =
-                    Some(Claim { task_id: task_id.clone(), due: cx.now + CLAIM_WAIT, resolution: why });
+                self.claim = Some(Claim::new(task_id, why, cx));
                 Claimed::Pending
             }
             _ => Claimed::Mismatch(self.raise_mismatch(task_id, event, cx)),
@@ -110,7 +137,11 @@ impl Request {
         cx: &mut Context,
     ) -> Option<ConflictId> {
         let claim = self.claim.take_if(|claim| claim.task_id == *task_id)?;
+        if self.state == RequestState::Accepted {
+            return None;
+        }
         if binding == Binding::Taken {
+            self.answer = None;
             self.round.doubtful_since.get_or_insert(self.round.started);
             let conflict = self.raise_mismatch(task_id, None, cx);
             if self.state == RequestState::Submitting && self.round.due.is_none() {
@@ -123,7 +154,12 @@ impl Request {
         self.params = None;
         self.error = None;
         self.round.last_failure = None;
-        self.round.due = None;
+        // The lease of an attempt whose answer is still wanted runs on, so that the wait for that answer has an end.
+        if self.round.in_flight.is_none()
+            || !self.submitting(cx).is_some_and(|submitting| submitting.keeps_answer)
+        {
+            self.round.due = None;
+        }
         self.move_to(RequestState::Accepted, cx);
         None
     }

@@ -16,3 +16,4 @@ pub use model::{Claim, Request, Round};
 
 #[cfg(test)]
 mod tests;
+pub use model::StoredAnswer;

@@ -1,5 +1,7 @@
 //! The fields of a request, and its changes of state.
 
+use crate::domain::observation::Observation;
+use crate::domain::policy::Submitting;
 use std::time::Duration;
 
 use super::fingerprint::RequestFingerprint;
@@ -43,6 +45,15 @@ pub struct Request {
     pub key: Option<String>,
     /// The random part of the token in its callback URL. A request from format 1 has none.
     pub callback_secret: Option<[u8; 16]>,
+    pub answer: Option<StoredAnswer>,
+}
+
+/// The parts of the provider's answer that only the request's client may see. They can hold secrets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StoredAnswer {
+    pub fields: Payload,
+    /// They are dropped when the task settles, and at this time at the latest.
+    pub expires_at: Time,
 }
 
 /// A task id that has yet to be registered.
@@ -53,6 +64,8 @@ pub struct Claim {
     pub due: Time,
     /// What closes the `unknown_request` conflict if the claim holds.
     pub resolution: Resolution,
+    /// What the provider's answer said of the task's state.
+    pub observation: Option<Box<Observation>>,
 }
 
 /// One run of attempts under the retry policy.
@@ -100,6 +113,7 @@ impl Request {
             review_at: now,
             key: None,
             callback_secret: None,
+            answer: None,
         }
     }
 
@@ -114,7 +128,25 @@ impl Request {
 
     /// Whether a `?wait=` on this request is over.
     pub fn ends_wait(&self) -> bool {
+        let awaits_answer = self.round.in_flight.is_some() && self.round.due.is_some();
         self.state != RequestState::Submitting
+            && !(self.state == RequestState::Accepted && (awaits_answer || self.claim.is_some()))
+    }
+
+    /// The task that it has, or that it is being bound to.
+    pub fn named_task_id(&self) -> Option<&TaskId> {
+        self.task_id.as_ref().or(self.claim.as_ref().map(|claim| &claim.task_id))
+    }
+
+    /// Drops the answer, if it is about that task.
+    pub fn drop_answer_of(&mut self, task_id: Option<&TaskId>) {
+        if self.named_task_id() == task_id {
+            self.answer = None;
+        }
+    }
+
+    pub(super) fn submitting(&self, cx: &Context) -> Option<Submitting> {
+        cx.policy.submitting(self.registration.kind.as_deref())
     }
 
     pub fn snapshot(&self) -> RequestSnapshot {
@@ -149,6 +181,8 @@ impl Request {
 
     pub(in crate::domain) fn remove_content(&mut self) {
         self.registration.remove_content();
+        self.answer = None;
+        self.claim.iter_mut().for_each(|claim| claim.observation = None);
         self.params = None;
         self.error = None;
         self.round.last_failure = None;
@@ -192,7 +226,7 @@ impl Request {
             0 => cx.now,
             made => (cx.now + backoff(FIRST_LOOKUP_GAP, LONGEST_LOOKUP_GAP, made, cx.jitter)).min(end),
         };
-        let is_wanted = cx.policy.submitting.is_some_and(|submitting| submitting.has_lookup) && cx.now < end;
+        let is_wanted = self.submitting(cx).is_some_and(|submitting| submitting.has_lookup) && cx.now < end;
         self.round.due = is_wanted.then_some(next);
     }
 

@@ -1,5 +1,6 @@
 use super::ProviderCalls::{Allowed, Blocked};
 use super::*;
+use crate::domain::policy::Rules;
 use crate::domain::policy::Submitting;
 use crate::domain::registration::Registration;
 use crate::domain::snapshot::RequestState;
@@ -14,12 +15,16 @@ use crate::json::Json;
 fn request(idempotent: bool) -> Bench {
     let retry = Retry { attempts: 3, base: SECOND, cap: SECOND, budget: 60 * SECOND };
     let policy = Policy {
-        submitting: Some(Submitting {
-            key_lifetime: idempotent.then_some(3600 * SECOND),
-            has_lookup: true,
-            timeout: SECOND,
-            retry,
-        }),
+        rules: Rules {
+            submitting: Some(Submitting {
+                key_lifetime: idempotent.then_some(3600 * SECOND),
+                keeps_answer: false,
+                has_lookup: true,
+                timeout: SECOND,
+                retry,
+            }),
+            ..Rules::default()
+        },
         ..Policy::default()
     };
     let (owner, deadline) = (Some("ours".into()), Some(Deadline::After(10 * SECOND)));
@@ -331,7 +336,33 @@ fn nothing_is_called_behind_an_open_breaker_or_without_a_submit_table() {
     assert_eq!([unknown.begin_work(Blocked), unknown.begin_work(Allowed)], [None, Some(RequestWork::Lookup)]);
 
     let mut orphan = request(true);
-    orphan.policy.submitting = None;
+    orphan.policy.rules.submitting = None;
     let before = orphan.record.clone();
     assert_eq!((orphan.begin_work(Allowed), orphan.record), (None, before));
+}
+
+#[test]
+fn a_wait_goes_on_for_an_answer_that_a_callback_has_overtaken_but_not_beyond_its_lease() {
+    let mut bench = Bench::new(Policy::default());
+    let retry = Retry { attempts: 1, base: SECOND, cap: SECOND, budget: SECOND };
+    bench.policy.rules.submitting = Some(Submitting {
+        key_lifetime: None,
+        has_lookup: false,
+        keeps_answer: true,
+        timeout: SECOND,
+        retry,
+    });
+    let fingerprint = RequestFingerprint::new(None, None, &shop());
+    bench.with(|record, cx| {
+        record.submit(Request::new("R-1".into(), None, shop(), fingerprint, cx.now), Allowed).unwrap();
+        let request = record.request_mut().unwrap();
+        request.begin_work(Allowed, cx).unwrap();
+        request.claim_by_lookup(&"T-1".into(), cx);
+        request.conclude_claim(&"T-1".into(), Binding::Bound, cx);
+        assert_eq!((request.state.name(), request.ends_wait()), ("accepted", false));
+
+        cx.now = request.due().unwrap();
+        assert_eq!(request.begin_work(Allowed, cx), None);
+        assert_eq!((request.state.name(), request.ends_wait()), ("accepted", true));
+    });
 }

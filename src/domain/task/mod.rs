@@ -5,6 +5,7 @@
 //! All of them change the outcome through [`settle`], and [`expect`] checks each success first.
 
 mod apply;
+mod cancel;
 mod expect;
 mod hint;
 mod history;
@@ -31,3 +32,5 @@ pub use resolve::SetResult;
 
 #[cfg(test)]
 mod tests;
+pub use cancel::{CancelAnswer, CancelLease};
+pub use model::{Cancel, CancelState};

@@ -8,6 +8,7 @@ use crate::domain::decision::Resolution;
 use crate::domain::fingerprint::Fingerprint;
 use crate::domain::ids::TaskId;
 use crate::domain::ids::{ClientName, ConflictId};
+use crate::domain::named::named;
 
 use crate::domain::observation::{Observation, State, Via};
 use crate::domain::policy::Rules;
@@ -60,6 +61,37 @@ pub struct Task {
     pub related_id: Option<TaskId>,
     /// When to repeat a query whose answer may have been out of date.
     pub ask_again_at: Option<Time>,
+    pub cancel: Option<Box<Cancel>>,
+}
+
+named! {
+    /// How far a wish to cancel has come. None of these says how the task ends.
+    #[derive(Default)]
+    pub enum CancelState {
+        #[default]
+        Requested = "requested",
+        Sent = "sent",
+        Refused = "refused",
+        Failed = "failed",
+    }
+}
+
+/// A wish that the provider stop the task.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cancel {
+    pub state: CancelState,
+    /// What went wrong in the latest call.
+    pub error: Option<String>,
+    /// A client, an operator, or `system` for a deadline.
+    pub by: String,
+    pub requested_at: Time,
+    pub ended_at: Option<Time>,
+    pub attempts: u32,
+    /// The next call, or the end of the lease on the current one.
+    pub due: Option<Time>,
+    pub is_in_flight: bool,
+    /// Whether the query that follows the provider's answer has yet to begin.
+    pub awaits_query: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,6 +133,10 @@ pub enum DeadlineState {
     At(Time),
     /// The deadline has passed, and waits until this time for a last query.
     AwaitingLastQuery {
+        until: Time,
+    },
+    /// The deadline has passed, and waits until this time for the task's cancel to take effect.
+    Cancelling {
         until: Time,
     },
     /// The task is `unknown`.
@@ -329,7 +365,12 @@ impl Task {
             || self.result_awaited_until().is_some()
             || self.hint_awaits_query()
             || self.ask_again_at.is_some()
+            || self.cancel_awaits_query()
             || self.conflicts.open().any(|conflict| conflict.recheck != Recheck::None)
+    }
+
+    pub(super) fn cancel_awaits_query(&self) -> bool {
+        self.cancel.as_ref().is_some_and(|cancel| cancel.awaits_query)
     }
 
     pub(super) fn hint_awaits_query(&self) -> bool {

@@ -80,7 +80,9 @@ impl Task {
         if !cx.policy.is_queried() || self.next_query().is_none_or(|(_, due)| due > cx.now) {
             return None;
         }
-        let (Some(polling), true) = (self.rules(cx).polling, self.wants_query()) else {
+        let wanted = (self.rules(cx).polling, self.wants_query());
+        self.cancel.iter_mut().for_each(|cancel| cancel.awaits_query = false);
+        let (Some(polling), true) = wanted else {
             self.ask_again_at = None;
             self.poll = self.unconfigured_or_idle(cx.now + UNCONFIGURED_GAP);
             return None;
@@ -138,7 +140,7 @@ impl Task {
             self.failing_since = if applied.is_some() { None } else { self.failing_since.or(Some(cx.now)) };
             self.backoff_step = self.backoff_step.saturating_add(1);
             if lease.is_last && matches!(self.deadline, DeadlineState::AwaitingLastQuery { .. }) {
-                self.mark_unknown(cx);
+                self.miss_deadline(cx);
             }
             self.schedule_query(cx);
         }
@@ -198,6 +200,7 @@ impl Task {
             return;
         };
         let is_wanted_now = matches!(self.deadline, DeadlineState::AwaitingLastQuery { .. })
+            || self.cancel_awaits_query()
             || self.hint == Some(HintState::Wanted)
             || self.conflicts.open().any(|conflict| conflict.recheck == Recheck::Wanted);
         let gap = if is_wanted_now {

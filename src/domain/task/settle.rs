@@ -55,6 +55,7 @@ impl Task {
         self.settlement = Some(Settlement { outcome, revision, result });
         self.provider_status = None;
         self.progress = None;
+        self.withdraw_cancel(cx);
         self.end_deadline(DeadlineState::Inactive, "the task settled", cx);
         self.close_answered_mismatches(cx);
         if awaits_result { self.query_now(cx) } else { self.announce(previous.at, cx) }

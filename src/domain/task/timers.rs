@@ -35,7 +35,7 @@ impl Task {
                 self.deadline = DeadlineState::AwaitingLastQuery { until: now + LAST_QUERY_WAIT };
                 self.query_now(cx);
             } else {
-                self.mark_unknown(cx);
+                self.miss_deadline(cx);
             }
         }
         if is_due(self.result_awaited_until()) {
@@ -49,7 +49,9 @@ impl Task {
             Some(_) => self.result_awaited_until().is_some(),
             None => !self.has_ended() && matches!(self.status, RegistrationStatus::Registered { .. }),
         };
-        (!is_awaited && !self.hint_awaits_query() && self.ask_again_at.is_none() && !self.awaits_operator())
+        let is_called =
+            self.hint_awaits_query() || self.ask_again_at.is_some() || self.next_cancel().is_some();
+        (!is_awaited && !is_called && !self.awaits_operator())
             .then(|| self.shrink_at.unwrap_or(self.forget_at))
     }
 
@@ -106,8 +108,11 @@ impl Task {
         if self.has_ended() && self.expires_at().is_some() { self.forget_at } else { now + remember }
     }
 
-    /// Makes the task `unknown`. Time alone never settles a task.
-    pub(super) fn mark_unknown(&mut self, cx: &mut Context) {
+    /// Makes the task `unknown`, unless it is cancelled first. Time alone never settles a task.
+    pub(super) fn miss_deadline(&mut self, cx: &mut Context) {
+        if self.cancel_at_deadline(cx) {
+            return;
+        }
         let is_queued = cx.policy.on_deadline == Handling::Queue;
         let state = if is_queued { DeadlineState::Missed } else { DeadlineState::Dismissed };
         self.end_deadline(state, "the deadline passed again", cx);
@@ -131,7 +136,9 @@ impl Task {
 
     fn deadline_time(&self) -> Option<Time> {
         match self.deadline {
-            DeadlineState::At(at) | DeadlineState::AwaitingLastQuery { until: at } => Some(at),
+            DeadlineState::At(at)
+            | DeadlineState::Cancelling { until: at }
+            | DeadlineState::AwaitingLastQuery { until: at } => Some(at),
             DeadlineState::Inactive
             | DeadlineState::Never
             | DeadlineState::Missed

@@ -1,7 +1,9 @@
 //! `/admin/tasks`.
 
 use crate::domain::Seen;
+use crate::http::cancel::{CancelResponse, cancel_response};
 use crate::http::input;
+use crate::http::problem::Problem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +32,7 @@ pub fn routes() -> OpenApiRouter<HttpState> {
         .routes(routes!(get_timeline))
         .routes(routes!(set_task))
         .routes(routes!(erase_task))
+        .routes(routes!(cancel_any_task))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -121,6 +124,19 @@ async fn set_task(
         ..ResolveCommand::new(Action::Set, by)
     };
     Ok(axum::Json(tasks.set(&path.source, &path.task_id, command).await?))
+}
+
+/// Ask the provider to stop any client's task
+#[utoipa::path(
+    post, path = "/admin/tasks/{source}/{taskId}/cancel", tag = "admin", params(TaskPath),
+    responses((status = 202, description = "The wish is stored", body = TaskView), (status = 200, description = "It is canceled already", body = TaskView)),
+)]
+async fn cancel_any_task(
+    State(tasks): State<Arc<Tasks>>,
+    Operator(by): Operator,
+    Ids(path): Ids<TaskPath>,
+) -> Result<CancelResponse, Problem> {
+    Ok(cancel_response(tasks.cancel(None, &by, &path.source, &path.task_id).await?))
 }
 
 /// Remove all content that belongs to a task

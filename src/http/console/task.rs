@@ -44,6 +44,20 @@ pub async fn set(
     Posted(session, typed): Posted,
 ) -> PageResponse {
     let (source, id) = (place.exact("source")?, place.exact("id")?);
+    if typed.get("action") == Some("cancel") {
+        return match services
+            .tasks
+            .cancel(None, &session.operator, &source.into(), &id.into())
+            .await
+            .map_err(Problem::from)
+        {
+            Ok(_) => Ok(Redirect::to(&page_of("tasks", source, id)).into_response()),
+            Err(problem) => {
+                Ok((problem.code.status(), show(&services, &session, &place, &typed, Some(&problem)).await?)
+                    .into_response())
+            }
+        };
+    }
     let set = async {
         Ok::<_, Problem>(
             services.tasks.set(&source.into(), &id.into(), command(&session.operator, &typed)?).await?,
@@ -133,6 +147,7 @@ async fn show(
         (story)
         (values.cards(&["result", "error", "progress", "expect", "metadata"]))
         @if session.can_act() {
+            @if let Some(task) = task.as_ref().filter(|task| task.can_be_cancelled) { (cancel_form(session, task)) }
             @if let Some(task) = &task { (set_form(session, task, typed, refused.is_some())) }
             p { a href=(page_of("tasks/erase", source, id)) { "Erase this task's content…" } }
         }
@@ -153,6 +168,7 @@ fn head(task: &TaskView) -> Markup {
             ("Provider's time", task.occurred_at.map(utc)),
             ("Related task", task.related_id.as_ref().map(|id| task_link(&task.source, id))),
             ("Reported by", task.reported_by.as_ref().map(plain)),
+            ("Cancel", task.cancel.as_ref().map(|cancel| plain(timeline::cancel_in_words(cancel.state.name())))),
             ("Revision", Some(plain(task.revision))),
             ("Tracked", (!task.tracked).then(|| plain("no"))),
         ]))
@@ -171,6 +187,19 @@ fn set_form(session: &Session, task: &TaskView, typed: &FormFields, is_unfolded:
                 p { (effect(Action::Set, Some(task.state.is_terminal()))) }
                 div.row.inputs { (outcome_inputs(task.result.as_ref(), task.error.as_ref(), typed)) }
                 div.row { (note_input(typed)) button.primary { "Set" } }
+            }
+        }
+    }
+}
+
+fn cancel_form(session: &Session, task: &TaskView) -> Markup {
+    html! {
+        details.card #cancel {
+            summary { "Cancel at the provider…" }
+            form method="post" action=(page_of("tasks", &task.source, &task.task_id)) {
+                (session.proof())
+                p { "This asks the provider to stop the task, and cannot be taken back. The task can still succeed, if it is too late." }
+                button.danger name="action" value="cancel" { "Yes, cancel it" }
             }
         }
     }

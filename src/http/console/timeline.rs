@@ -80,6 +80,8 @@ fn describe(
                 (verdict)
             },
             Happening::Query => { "A query" (verdict) },
+            Happening::Cancel if details.by.is_some() => { (by) " asked the provider to cancel the task" },
+            Happening::Cancel => (cancel_in_words(state.unwrap_or_default())),
             Happening::Deadline => "The deadline passed without an outcome",
             Happening::ConflictOpened => { "The " (conflict) " opened" },
             Happening::ConflictResolved if conflict_id.is_none() => { (by) " set the outcome to " (badge(state.unwrap_or_default())) },
@@ -94,5 +96,14 @@ fn describe(
             Happening::Erased => { (by) " erased the task's content" },
         }
         @if let Some(note) = note { " " q { (text(note)) } }
+    }
+}
+
+pub fn cancel_in_words(state: &str) -> &'static str {
+    match state {
+        "sent" => "The provider took the request to cancel",
+        "refused" => "The provider refused to cancel",
+        "failed" => "The request to cancel did not get through",
+        _ => "The provider is being asked to cancel",
     }
 }

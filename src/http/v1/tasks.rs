@@ -1,5 +1,6 @@
 //! `/v1/tasks`.
 
+use crate::http::cancel::{CancelResponse, cancel_response};
 use crate::provider::event_time;
 use crate::service::tasks::tracking::Report;
 use std::sync::Arc;
@@ -33,6 +34,7 @@ pub fn routes() -> OpenApiRouter<HttpState> {
         .routes(routes!(list_own_tasks))
         .routes(routes!(register_task, get_task, untrack_task))
         .routes(routes!(observe_task))
+        .routes(routes!(cancel_task))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -149,6 +151,21 @@ async fn untrack_task(
 ) -> Result<StatusCode, Problem> {
     tasks.untrack(&client, &path.source, &path.task_id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Ask the provider to stop a task
+///
+/// This never settles the task. A query or a callback does, and the task may have succeeded meanwhile.
+#[utoipa::path(
+    post, path = "/v1/tasks/{source}/{taskId}/cancel", tag = "tasks", params(TaskPath),
+    responses((status = 202, description = "The wish is stored", body = TaskView), (status = 200, description = "It is canceled already", body = TaskView)),
+)]
+async fn cancel_task(
+    State(tasks): State<Arc<Tasks>>,
+    Caller(client): Caller,
+    Ids(path): Ids<TaskPath>,
+) -> Result<CancelResponse, Problem> {
+    Ok(cancel_response(tasks.cancel(Some(&client), &client.name, &path.source, &path.task_id).await?))
 }
 
 /// Report what your own query found

@@ -21,7 +21,7 @@ mod verify;
 
 pub use check::{Check, Verified};
 pub use private_key::PrivateKey;
-pub use public_key::PublicKey;
+pub use public_key::{KeyType, PublicKey};
 pub use scheme::{Credentials, KeyAddress, Location, Scheme, SchemeKind};
 pub use secret::{Algorithm, Encoding, KeyForm, SigningKey};
 pub use template::{Piece, Template};

@@ -1,4 +1,4 @@
-//! A private key with which `settlehook send` stands in for a provider.
+//! A private key that signs calls to a provider, or with which `settlehook send` stands in for one.
 
 use ring::rand::SystemRandom;
 use ring::signature::{self, EcdsaKeyPair, Ed25519KeyPair, RsaKeyPair};
@@ -19,14 +19,15 @@ pub enum PrivateKey {
 }
 
 impl PrivateKey {
-    /// Reads what `openssl genpkey` writes, a PKCS #1 RSA key, or a `whsk_` key.
+    /// Reads what `openssl genpkey` writes, a PKCS #1 RSA key, either as bare base64, or a `whsk_` key.
     pub fn parse(text: &str) -> Option<Self> {
         if let Some(rest) = text.trim().strip_prefix("whsk_") {
             return Ed25519KeyPair::from_seed_unchecked(loose_base64(rest)?.get(..SEED_BYTES)?)
                 .ok()
                 .map(Self::Ed25519);
         }
-        let (_, der) = pem_blocks(text).into_iter().find(|(label, _)| label.ends_with("PRIVATE KEY"))?;
+        let block = pem_blocks(text).into_iter().find(|(label, _)| label.ends_with("PRIVATE KEY"));
+        let der = block.map(|(_, der)| der).or_else(|| loose_base64(text))?;
         let ecdsa = |how| EcdsaKeyPair::from_pkcs8(how, &der, &SystemRandom::new()).ok().map(Box::new);
         let rsa = RsaKeyPair::from_pkcs8(&der).or_else(|_| RsaKeyPair::from_der(&der)).ok().map(Self::Rsa);
         rsa.or_else(|| Ed25519KeyPair::from_pkcs8_maybe_unchecked(&der).ok().map(Self::Ed25519)).or_else(

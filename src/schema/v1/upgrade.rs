@@ -153,7 +153,9 @@ impl Converter<'_> {
             state: old.state.into(),
             revision: old.revision,
             task_id: old.task_id.map(TaskId::from),
+            answer: None,
             claim: old.claim.map(|claim| Claim {
+                observation: None,
                 task_id: claim.task_id.into(),
                 due: time(claim.due),
                 resolution: resolution(claim.resolution),

@@ -19,12 +19,12 @@ use crate::domain::message::Content;
 use crate::domain::notification::{DeliveryState, FailedAttempt, FailureCause, Lease, OnExpiry};
 use crate::domain::pause::{DeliveryPause, DeliveryPauses};
 use crate::domain::registration::Registration;
-use crate::domain::request::{Claim, RequestFingerprint, Round};
+use crate::domain::request::{Claim, RequestFingerprint, Round, StoredAnswer};
 use crate::domain::shared::{EndedSession, SharedState, StateRecord};
 use crate::domain::snapshot::*;
 use crate::domain::task::{
-    DeadlineState, Erasure, HintState, History, HistoryEntry, KindList, Parked, ParkedBody, PollState,
-    RegistrationStatus, ResultState, Settlement,
+    Cancel, CancelState, DeadlineState, Erasure, HintState, History, HistoryEntry, KindList, Parked,
+    ParkedBody, PollState, RegistrationStatus, ResultState, Settlement,
 };
 use crate::domain::*;
 use crate::json::Pointer;
@@ -79,8 +79,7 @@ message!(Run {
     12 failed_tries: u32, 13 tally: Tally, 14 error: Option<String>,
     15 checkpoint: Option<Fingerprint>,
 });
-numbered!(RunState { 0 Running, 1 Done, 2 Failed,     3 Stopped,
-});
+numbered!(RunState { 0 Running, 1 Done, 2 Failed, 3 Stopped, });
 message!(Tally { 1 outcomes: Vec<(String, u64)>, 2 span: Option<(Time, Time)>, });
 
 message!(DeliveryPauses { 1 all: Vec<DeliveryPause>, });
@@ -105,7 +104,22 @@ message!(Task {
     24 announced_at: Option<Time>,
     25 related_id: Option<TaskId>,
     26 ask_again_at: Option<Time>,
+    27 cancel: Option<Box<Cancel>>,
 });
+
+message!(Cancel {
+    1 state: CancelState,
+    2 error: Option<String>,
+    3 by: String,
+    4 requested_at: Time,
+    5 ended_at: Option<Time>,
+    6 attempts: u32,
+    7 due: Option<Time>,
+    8 is_in_flight: bool,
+    9 awaits_query: bool,
+});
+
+numbered!(CancelState { 0 Requested, 1 Sent, 2 Refused, 3 Failed, });
 one_of!(HintState {
     1 parked(flag_at: Time) = (Self::Parked { flag_at }),
     2 flagged() = (Self::Flagged),
@@ -139,6 +153,7 @@ one_of!(DeadlineState {
     4 awaiting_last_query(until: Time) = (Self::AwaitingLastQuery { until }),
     5 missed() = (Self::Missed),
     6 dismissed() = (Self::Dismissed),
+    7 cancelling(until: Time) = (Self::Cancelling { until }),
 });
 one_of!(PollState {
     1 idle() = (Self::Idle),
@@ -176,6 +191,7 @@ message!(Timing {
     2 queried_at: Option<Time>,
     3 repeated_at: Option<Time>,
     4 untimed_at: Option<Time>,
+    5 is_of_submission: bool,
 });
 numbered!(State { 0 Pending, 1 Running, 2 Unknown, 3 Succeeded, 4 Failed, 5 Canceled, });
 numbered!(Via { 0 Callback, 1 Query, 2 Operator, });
@@ -191,10 +207,17 @@ message!(Request {
     5 state: RequestState, 6 revision: u32, 7 task_id: Option<TaskId>, 8 claim: Option<Claim>,
     9 error: Option<RequestError>, 10 attempts: Vec<Attempt>, 11 round: Round, 12 conflicts: Conflicts,
     13 created_at: Time, 14 review_at: Time, 15 key: Option<String>, 16 callback_secret: Option<[u8; 16]>,
+    17 answer: Option<StoredAnswer>,
 });
+message!(StoredAnswer {
+    1 fields: Payload,
+    2 expires_at: Time,
+});
+
 message!(RequestFingerprint { 1 fields: Vec<(String, Fingerprint)>, });
 numbered!(RequestState { 0 Submitting, 1 Accepted, 2 Rejected, 3 Unknown, });
-message!(Claim { 1 task_id: TaskId, 2 due: Time, 3 resolution: Resolution, });
+message!(Claim { 1 task_id: TaskId, 2 due: Time, 3 resolution: Resolution,
+    4 observation: Option<Box<Observation>>, });
 message!(RequestError { 1 message: String, 2 body: Option<Payload>, });
 message!(Attempt { 1 at: Time, 2 status: Option<u16>, 3 end: End, });
 numbered!(End { 0 Complete, 1 ClosedEarly, 2 Timeout, 3 TooLarge, 4 NotConnected, });

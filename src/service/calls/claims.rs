@@ -1,5 +1,6 @@
 //! Binds a request to its task. The two can lie in different partitions, so this takes three commits.
 
+use crate::domain::task::Binding;
 use std::sync::Arc;
 
 use derive_new::new;
@@ -48,13 +49,22 @@ impl Claims {
         let source = loaded.record.source();
         let registration = request.registration.clone();
         let task_id = claim.task_id.clone();
-        let blobs =
-            self.records.storage.fetch(loaded, registration.metadata.map(|metadata| metadata.blob)).await?;
+        let observation = claim.observation.clone();
+        let payloads = observation.iter().flat_map(|observation| [observation.result, observation.error]);
+        let wanted: Vec<_> =
+            payloads.chain([registration.metadata]).flatten().map(|payload| payload.blob).collect();
+        let blobs = self.records.storage.fetch(loaded, wanted).await?;
         let update = Update::new(keys::task(source, &task_id), WhenFull::Allow)
             .belonging_to(source, Some(&task_id))
             .with_blobs(blobs);
-        let (binding, _) =
-            self.records.update(update, move |record, cx| Ok(record.bind(&registration, cx))).await?;
+        let bound = self.records.update(update, move |record, cx| {
+            let binding = record.bind(&registration, cx);
+            if let (Binding::Bound, Some(observation)) = (binding, &observation) {
+                record.observe_submission(observation, cx);
+            }
+            Ok(binding)
+        });
+        let (binding, _) = bound.await?;
         let concluded = self.records.update(Update::new(loaded.key, WhenFull::Allow), move |record, cx| {
             // A failover can have lost the request since its claim. The task stays registered all the same.
             Ok(record.request_mut().ok().and_then(|request| request.conclude_claim(&task_id, binding, cx)))

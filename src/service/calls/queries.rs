@@ -1,13 +1,12 @@
 //! The poller's side of a task.
 
+use super::task_values::TaskValues;
 use std::sync::Arc;
 
 use derive_new::new;
 
-use crate::domain::registration::Registration;
 use crate::domain::task::QueryLease;
-use crate::domain::{Observation, Outcome, TaskId, Time};
-use crate::json::Json;
+use crate::domain::{Observation, Outcome, Time};
 use crate::schema::{Blobs, Entry, Queue};
 use crate::service::records::Records;
 use crate::store::Key;
@@ -18,9 +17,7 @@ use crate::txn::{Result, Update, WhenFull};
 pub struct QueryJob {
     key: Key,
     pub lease: QueryLease,
-    pub task_id: TaskId,
-    pub registration: Registration,
-    pub metadata: Option<Json>,
+    pub task: TaskValues,
     /// When the task's queries began to fail, if the last one failed.
     pub failing_since: Option<Time>,
     pub span: Option<Box<Span>>,
@@ -37,21 +34,11 @@ impl Queries {
             .records
             .update(Update::queued(queue, entry, WhenFull::Allow), |record, cx| Ok(record.begin_query(cx)))
             .await?;
-        let (Some(lease), Some(task), Some(task_id)) = (lease, loaded.record.task(), loaded.record.task_id())
-        else {
-            return Ok(None);
-        };
-        let metadata = task.registration.metadata;
+        let (Some(lease), Some(task)) = (lease, loaded.record.task()) else { return Ok(None) };
         Ok(Some(QueryJob {
             key: entry.key,
             lease,
-            task_id: task_id.clone(),
-            registration: task.registration.clone(),
-            metadata: self
-                .records
-                .storage
-                .render(&loaded, metadata, move |_, contents| contents.json(metadata))
-                .await?,
+            task: TaskValues::load(&self.records.storage, &loaded).await?,
             failing_since: task.failing_since,
             span: self.records.env.begin_span(SpanName::Query),
         }))

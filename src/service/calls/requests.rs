@@ -10,13 +10,13 @@ use crate::domain::request::{ProviderCalls, RequestFingerprint};
 use crate::domain::task::Created;
 use crate::domain::{Blob, Record, Refusal, Request, RequestId, SourceName, WithBlobs};
 use crate::json::Json;
-use crate::provider::Values;
+use crate::provider::{Source, Values};
 use crate::schema::keys;
 use crate::service::breakers::{Breakers, Peer};
 use crate::service::records::Records;
 use crate::service::tasks::options::{TaskOptions, blob_of, json_size};
 use crate::service::waiters::Waiters;
-use crate::txn::{LoadedRecord, Result, Update, WhenFull};
+use crate::txn::{Error, LoadedRecord, Result, Update, WhenFull};
 use crate::view::RequestView;
 
 pub struct Submission {
@@ -42,10 +42,7 @@ impl Requests {
     ) -> Result<(Created, RequestView)> {
         client.authorize(source)?;
         let configured = self.records.source(source)?;
-        let submit = configured
-            .submit
-            .as_ref()
-            .ok_or_else(|| Refusal::invalid("this source has no `submit` table"))?;
+        let submit = configured.submit(options.kind.as_deref()).ok_or_else(|| why_no_submit(&configured))?;
         let metadata = options.metadata.clone();
         let kind = options.kind.clone().or_else(|| submit.kind.clone());
         let options = TaskOptions { request_id: Some(id.clone()), kind, ..options };
@@ -63,7 +60,7 @@ impl Requests {
         let size = json_size([&params, &metadata]);
         let checker = submit.clone();
         let fingerprint = self.records.env.compute(size, move || {
-            checker.check_size(params.as_ref())?;
+            checker.check_params(params.as_ref())?;
             Ok(RequestFingerprint::new(params.as_ref(), metadata.as_ref(), &fingerprinted))
         });
         let fingerprint = fingerprint.await.map_err(Refusal::Invalid)?;
@@ -84,7 +81,7 @@ impl Requests {
             record.submit(Request { key: key.clone(), callback_secret, ..request }, calls)
         });
         let (created, record) = submitted.await?;
-        Ok((created, self.view(&record).await?))
+        Ok((created, self.view_for_client(&record).await?))
     }
 
     /// A request, once it has left `submitting` or `wait` is over.
@@ -97,7 +94,14 @@ impl Requests {
     ) -> Result<RequestView> {
         let client = client.authorize(source)?.client;
         let is_over = |record: &Record| record.visible_request(&client).map(Request::ends_wait);
-        self.view(&self.waiters.wait_for(keys::request(source, id), wait, is_over).await?).await
+        let key = keys::request(source, id);
+        match self.view_for_client(&self.waiters.wait_for(key, wait, is_over).await?).await {
+            // A large answer can be dropped between the two reads.
+            Err(Error::Changed) => {
+                self.view_for_client(&self.waiters.wait_for(key, Duration::ZERO, is_over).await?).await
+            }
+            view => view,
+        }
     }
 
     /// Any client's request, with its `params` until it has a task.
@@ -122,7 +126,7 @@ impl Requests {
                 record.request_mut()?.retry(cx)
             },
         );
-        self.view(&retried.await?.1).await
+        self.view_for_client(&retried.await?.1).await
     }
 
     pub async fn stop(&self, client: &Client, source: &SourceName, id: &RequestId) -> Result<()> {
@@ -137,6 +141,21 @@ impl Requests {
         stopped.await.map(drop)
     }
 
+    /// The request with its `answer`, which nobody else sees.
+    async fn view_for_client(&self, loaded: &Arc<LoadedRecord>) -> Result<RequestView> {
+        let mut fields = None;
+        if let Some(request) = loaded.record.request()
+            && let Some((task_id, answer)) = request.task_id.as_ref().zip(request.answer)
+        {
+            let task =
+                self.records.storage.load_or_empty(keys::task(loaded.record.source(), task_id)).await?;
+            fields = task.record.task().is_none_or(|task| task.settlement.is_none()).then_some(answer.fields);
+        }
+        let answer =
+            self.records.storage.render(loaded, fields, move |_, contents| contents.json(fields)).await?;
+        Ok(RequestView { answer: Some(answer), ..self.view(loaded).await? })
+    }
+
     async fn view(&self, loaded: &Arc<LoadedRecord>) -> Result<RequestView> {
         let snapshot = loaded.record.request().ok_or(Refusal::NotFound("request"))?.snapshot();
         self.records
@@ -145,5 +164,14 @@ impl Requests {
                 RequestView::new(&loaded.record, snapshot, contents)
             })
             .await
+    }
+}
+
+fn why_no_submit(source: &Source) -> Refusal {
+    let kinds: Vec<_> =
+        source.kinds.iter().filter(|kind| kind.mapping.submit.is_some()).map(|kind| &*kind.name).collect();
+    match kinds.as_slice() {
+        [] => Refusal::invalid("this source has no `submit` table"),
+        _ => Refusal::Invalid(format!("`kind` must be one of: {}", kinds.join(", "))),
     }
 }

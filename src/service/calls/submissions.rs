@@ -9,7 +9,7 @@ use crate::domain::request::{ProviderCalls, RequestWork, SubmissionAnswer};
 use crate::domain::{RequestId, RequestToken, TaskId, Time, WithBlobs};
 use crate::json::Json;
 use crate::provider::{Sending, Values};
-use crate::schema::{Entry, Queue};
+use crate::schema::{Entry, Queue, keys};
 use crate::service::records::Records;
 use crate::store::Key;
 use crate::txn::{LoadedRecord, Result, Update, WhenFull};
@@ -26,6 +26,10 @@ pub struct RequestJob {
 }
 
 impl RequestJob {
+    pub fn kind(&self) -> Option<&str> {
+        self.record.record.registration()?.kind.as_deref()
+    }
+
     pub fn sending(&self) -> Sending<'_> {
         let request = self.record.record.request();
         let secret = request.and_then(|request| request.callback_secret);
@@ -99,7 +103,15 @@ impl Submissions {
                 record.request_mut().map(|request| request.end_attempt(lease, answer.clone(), cx))
             })
             .await?;
-        self.finish_claim(&record).await
+        self.finish_claim(&record).await?;
+        // The task can have settled before its answer came.
+        let request = record.record.request().filter(|request| request.answer.is_some());
+        if let Some(task_id) = request.and_then(|request| request.named_task_id()) {
+            let task =
+                self.records.storage.load_or_empty(keys::task(record.record.source(), task_id)).await?;
+            self.records.drop_answer_if_settled(&task.record);
+        }
+        Ok(())
     }
 
     /// The lookup URL named the request's task.

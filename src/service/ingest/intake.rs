@@ -109,7 +109,7 @@ impl Ingest {
         let Incoming { source, callback, .. } = incoming;
         let names_request = callback.report().is_some_and(|report| report.request_id().is_some());
         // An instance whose config has no `submit` still honours the token of one that has.
-        if callback.request_token.is_none() && (source.submit.is_none() || !names_request) {
+        if callback.request_token.is_none() && (!source.policy.is_submitted_to() || !names_request) {
             return self.apply(incoming, Mode::Commit).await;
         }
         let both = async {

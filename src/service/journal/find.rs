@@ -57,7 +57,8 @@ impl Search {
         unregistered.sort();
         unregistered.dedup();
         let mut requests = Vec::new();
-        for source in self.records.config().sources.values().filter(|source| source.submit.is_some()) {
+        for source in self.records.config().sources.values().filter(|source| source.policy.is_submitted_to())
+        {
             let request = unless_unusable(self.requests.get_for_operator(&source.name, &text.into()).await)?;
             requests.extend(request.map(|(request, _)| request).filter(|request| request.task_id.is_none()));
         }

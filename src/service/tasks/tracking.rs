@@ -49,7 +49,7 @@ impl Tasks {
             .with_blobs(self.records.storage.pack(blobs).await);
         let (created, record) =
             self.records.update(update, move |record, cx| record.register(&registration, cx)).await?;
-        if self.records.config().policy(source).submitting.is_some() {
+        if self.records.config().policy(source).is_submitted_to() {
             Box::pin(self.claims.bind_by_registration(&record.record)).await?;
         }
         Ok((created, self.view(&record).await?))
@@ -63,6 +63,24 @@ impl Tasks {
             })
             .await?;
         Ok(())
+    }
+
+    /// Stores the wish of a client, or with `None` that of the operator `by`, that the provider stop a task.
+    pub async fn cancel(
+        &self,
+        client: Option<&Client>,
+        by: &str,
+        source: &SourceName,
+        task_id: &TaskId,
+    ) -> Result<TaskView> {
+        let client = client.map(|client| client.authorize(source)).transpose()?.map(|grant| grant.client);
+        let (update, name) = (Update::new(keys::task(source, task_id), WhenFull::Refuse), by.to_owned());
+        let (_, record) = self
+            .records
+            .update(update, move |record, cx| record.request_cancel(client.as_ref(), &name, cx))
+            .await?;
+        tracing::info!(source = &**source, task_id = &**task_id, by, "cancel requested");
+        self.view(&record).await
     }
 
     /// A task of `client`, or of anyone, once it has settled or `wait` is over.
@@ -167,7 +185,15 @@ impl Tasks {
             move |LoadedRecord { key, record, .. }, contents| {
                 let history = record.task().map_or(&[][..], |task| &task.history.entries);
                 let view = TaskView::new(*key, record, snapshot, contents)?.with_history(history);
-                Ok(TaskView { notice: source.and_then(|source| why_not_queried(&source, &view)), ..view })
+                let is_cancelable =
+                    |source: &Arc<Source>| source.mapping(view.kind.as_deref()).cancel.is_some();
+                let can_be_cancelled =
+                    view.revision == 0 && view.cancel.is_none() && source.as_ref().is_some_and(is_cancelable);
+                Ok(TaskView {
+                    notice: source.and_then(|source| why_not_queried(&source, &view)),
+                    can_be_cancelled,
+                    ..view
+                })
             },
         );
         view.await
@@ -184,6 +210,6 @@ fn why_not_queried(source: &Source, task: &TaskView) -> Option<String> {
         metadata: task.metadata.as_ref(),
         window: None,
     };
-    let why = query.endpoint.call(&query.endpoint.url, values).err()?;
+    let why = query.endpoint.call(values).err()?;
     Some(format!("This task cannot be queried, so it is never polled: {why}."))
 }

@@ -17,6 +17,8 @@ use crate::support::*;
 const AT_ONCE: usize = 6;
 /// These presets have no tasks until the user says where they lie.
 const WITHOUT_TASKS: [&str; 3] = ["feishu", "dingtalk", "google-pubsub"];
+/// `providers/polled.rs` tests these.
+const POLLED: [&str; 4] = ["ark", "dashscope", "kling", "minimax"];
 const CONFIRMING: [&str; 3] = ["paypal", "assemblyai", "runpod"];
 
 async fn deliver(server: &Address, preset: &str, id: &str, event: impl ToString) -> Reply {
@@ -63,7 +65,8 @@ async fn every_preset_refuses_tampered_wrongly_keyed_stale_and_foreign_requests(
     events.dedup_by_key(|(preset, _)| *preset);
     let (_, listed) = World::embedded().await.run(&["presets"]).await;
     let named = listed.lines().skip(1).filter_map(|line| line.split(' ').next());
-    let mut named: Vec<_> = named.filter(|name| !["generic", "custom", ""].contains(name)).collect();
+    let mut named: Vec<_> =
+        named.filter(|name| !["generic", "custom", ""].contains(name) && !POLLED.contains(name)).collect();
     named.sort_unstable();
     assert_eq!(named, events.iter().map(|(preset, _)| *preset).collect::<Vec<_>>());
 
