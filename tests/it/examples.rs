@@ -7,8 +7,6 @@ use tokio::process::Command;
 
 use crate::support::*;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
 #[tokio::test]
 async fn an_application_embeds_the_routers_and_workers() {
     let world = World::embedded().await;
@@ -23,70 +21,6 @@ async fn an_application_embeds_the_routers_and_workers() {
     assert_eq!(world.told(&host).await, ["task.settled T-1 succeeded 1"]);
     host.signal("INT");
     assert_eq!(host.exit_code().await, Some(0));
-}
-
-#[tokio::test]
-async fn the_clients_deal_with_a_redelivery_and_a_correction() {
-    for (program, script) in
-        [(format!("{ROOT}/target/python/bin/python"), "python/client.py"), ("node".into(), "node/client.mjs")]
-    {
-        let ((mut world, link), port) = (World::linked().await, servers::free_port());
-        world.app.url = format!("http://127.0.0.1:{port}/task-events");
-        let mut server = world.start("").await;
-        let mut client = Command::new(program);
-        client
-            .args([&format!("{ROOT}/examples/{script}"), "T/1"])
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
-        client.envs([
-            ("SETTLEHOOK_URL", server.api.as_str()),
-            ("SHOP_TOKEN", "shop-token"),
-            ("no_proxy", "*"),
-        ]);
-        client.envs([("SHOP_NOTIFY_SECRET", NOTIFY_SECRET), ("PORT", &port.to_string())]);
-        let mut client = client.kill_on_drop(true).spawn().expect("run scripts/test");
-        let mut lines = BufReader::new(client.stdout.take().unwrap()).lines();
-        let mut says =
-            async |line| assert_eq!(lines.next_line().await.unwrap().as_deref(), Some(line), "{script}");
-        says("registered").await;
-
-        // The record of the first delivery is lost with its instance.
-        link.arm(Fault::Delay, 1);
-        server.hook(event("E-1", "T/1", "succeeded")).await;
-        says("revision 1: succeeded").await;
-        link.struck().await;
-        server.kill();
-        let server = world.start_again().await;
-        says("revision 1: known already").await;
-        server.ops("POST /admin/tasks/exports/T%2F1/set", json!({ "state": "failed" })).await;
-        says("revision 2: failed").await;
-
-        let forged =
-            server.http.post(&world.app.url).header("webhook-id", "x").header("webhook-timestamp", now());
-        assert_eq!(send(forged.header("webhook-signature", "v1,AAAA").body("{}")).await.status, 401);
-    }
-}
-
-#[tokio::test]
-async fn the_pulling_worker_acknowledges_and_deals_with_a_replay_and_a_correction() {
-    let world = World::embedded().await;
-    let server = world.start(crate::pull::PULL).await;
-    let mut worker = Command::new(format!("{ROOT}/target/python/bin/python"));
-    worker.arg(format!("{ROOT}/examples/python/worker.py")).stdout(Stdio::piped());
-    worker.envs([("SETTLEHOOK_URL", server.api.as_str()), ("SHOP_TOKEN", "other-token"), ("no_proxy", "*")]);
-    let mut worker = worker.kill_on_drop(true).spawn().expect("run scripts/test");
-    let mut lines = BufReader::new(worker.stdout.take().unwrap()).lines();
-    let mut says = async |line| {
-        assert_eq!(lines.next_line().await.unwrap().as_deref(), Some(line));
-        server.drained().await;
-    };
-    server.hook(event("E-1", "T-1", "succeeded")).await;
-    says("revision 1: succeeded").await;
-    crate::recipients::replay(&server, "other", json!({})).await;
-    says("revision 1: known already").await;
-    server.ops("POST /admin/tasks/exports/T-1/set", json!({ "state": "failed" })).await;
-    says("revision 2: failed").await;
-    assert_eq!(server.admin("notifications?state=delivered&client=other").await.items().len(), 2);
 }
 
 #[tokio::test]

@@ -6,7 +6,6 @@ pub mod catch_up;
 mod limits;
 mod oauth;
 mod polled;
-mod recipes;
 mod signed;
 pub mod stand_in;
 pub mod stripe;

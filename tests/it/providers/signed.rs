@@ -204,7 +204,7 @@ async fn a_bad_key_names_its_line_and_a_gateway_inherits_no_signing() {
     let (code, output) = world.run(&["check"]).await;
     assert!(
         code == 2
-            && output.contains(&format!(":{line}"))
+            && output.contains(&format!("line {line}:"))
             && output.contains("RSA")
             && !output.contains("hush"),
         "{output}"

@@ -4,6 +4,7 @@ mod instance;
 mod nginx;
 mod peers;
 pub mod servers;
+mod workers;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -16,6 +17,7 @@ pub use nginx::Nginx;
 pub use peers::*;
 pub use serde_json::{Value, json};
 pub use servers::{Deployment, Postgres, Server, eventually};
+pub use workers::*;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_settlehook");
 pub const ADOPT: &str = "unknown_task = 'adopt'\nclient = 'shop'\n";
@@ -162,6 +164,12 @@ impl World {
             alerts.url, app.url
         );
         std::fs::write(self.config(), text).unwrap();
+    }
+
+    pub fn edit_config(&self, old: &str, new: &str) {
+        let text = std::fs::read_to_string(self.config()).unwrap();
+        assert!(text.contains(old), "the config lacks {old}");
+        std::fs::write(self.config(), text.replacen(old, new, 1)).unwrap();
     }
 
     pub fn command(&self, args: &[&str]) -> Command {

@@ -4,6 +4,8 @@
 //! The checker knows only what was sent, what was answered, and what the peers saw.
 //! `STORM_CALLBACKS`, `STORM_KILLS` and `STORM_SEED` set the size for each deployment.
 
+mod orders;
+
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -26,6 +28,7 @@ const CONFIG: &str = "[sources.exports.submit]
     subscribe.exports.tasks = true\n";
 const SENDERS: usize = 16;
 const PULLING_WORKERS: usize = 3;
+const TASKS_PER_ORDER: usize = 8;
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
@@ -37,6 +40,7 @@ struct Storm {
     callbacks: Cell<usize>,
     retries: Cell<usize>,
     kills_are_over: Cell<bool>,
+    crashes: orders::Crashes,
     /// The body of each notification that a pulling worker has handled, by its id.
     pulled: RefCell<BTreeMap<String, Value>>,
     /// The ids of the notifications that a replay was acknowledged for.
@@ -45,7 +49,7 @@ struct Storm {
 
 /// What was acknowledged about one task.
 #[derive(Default)]
-struct Ledger {
+struct Acknowledged {
     task_id: String,
     submitted: bool,
     /// Each distinct outcome that was sent, as its state and result.
@@ -53,6 +57,8 @@ struct Ledger {
     /// The outcomes that were answered `applied`.
     applied: Vec<String>,
     events: Vec<Value>,
+    /// The order that ran after the task, if one did.
+    order: Option<orders::Order>,
 }
 
 /// The contradicting result is large enough to be stored beside its record.
@@ -89,20 +95,23 @@ impl Storm {
         reply
     }
 
-    async fn run_task(&self, n: usize, seed: u64) -> Ledger {
+    async fn run_task(&self, n: usize, seed: u64) -> Acknowledged {
         let mut random = fastrand::Rng::with_seed(seed ^ (n as u64) << 20);
-        let mut ledger =
-            Ledger { task_id: format!("T-{n}"), submitted: random.u8(..20) == 0, ..Ledger::default() };
-        if ledger.submitted {
+        let mut acked = Acknowledged {
+            task_id: format!("T-{n}"),
+            submitted: random.u8(..20) == 0,
+            ..Acknowledged::default()
+        };
+        if acked.submitted {
             let id = format!("R-{n}");
             let accepted = async || {
                 self.retry(async |to| crate::requests::submit(to, &id).await).await["taskId"]
                     .as_str()
                     .map(String::from)
             };
-            ledger.task_id = eventually("the request is accepted", accepted).await;
+            acked.task_id = eventually("the request is accepted", accepted).await;
         }
-        let id = &ledger.task_id;
+        let id = &acked.task_id;
         let says =
             |event_id, status, rows: u8| with(event(event_id, id, status), json!({ "result": result(rows) }));
         let mut events =
@@ -121,7 +130,7 @@ impl Storm {
             (outcome(&event["status"], &event["result"]), self.retry(async |to| to.hook(event).await).await)
         };
         let mut replies = futures_util::future::join_all(early.iter().map(hook)).await;
-        if !ledger.submitted {
+        if !acked.submitted {
             self.retry(async |to| to.register(id, json!({})).await).await;
         }
         let query = json!({ "status": "succeeded", "result": result(1) });
@@ -134,14 +143,17 @@ impl Storm {
         if random.u8(..10) == 0 {
             self.replay(id).await;
         }
-        ledger.outcomes =
+        acked.outcomes =
             events[1..].iter().map(|event| outcome(&event["status"], &event["result"])).collect();
-        ledger.applied = replies
+        acked.applied = replies
             .into_iter()
             .filter(|(_, reply)| reply["outcome"] == "applied")
             .map(|(sent, _)| sent)
             .collect();
-        Ledger { events, ..ledger }
+        if n.is_multiple_of(TASKS_PER_ORDER) {
+            acked.order = Some(self.run_order(n, &mut random).await);
+        }
+        Acknowledged { events, ..acked }
     }
 
     /// A notification that is still pending is left out of the answer, and is not expected again.
@@ -225,32 +237,29 @@ impl Storm {
     }
 
     /// Describes each broken promise.
-    async fn check(&self, world: &World, subscriber: &App, ledgers: &[Ledger]) -> Vec<String> {
+    async fn check(&self, world: &World, subscriber: &App, all_acked: &[Acknowledged]) -> Vec<String> {
         let pulled = self.pulled.borrow().values().cloned().collect();
         let recipients = [world.app.all(), subscriber.all(), pulled].map(by_task);
-        let one = async |ledger: &Ledger| {
-            let (id, task) = (&ledger.task_id, self.retry(async |to| to.task(&ledger.task_id).await).await);
+        let one = async |acked: &Acknowledged| {
+            let (id, task) = (&acked.task_id, self.retry(async |to| to.task(&acked.task_id).await).await);
             let stored = outcome(&task["state"], &task["result"]);
             let mut kept = true;
-            for event in &ledger.events {
+            for event in &acked.events {
                 kept &= self.retry(async |to| to.hook(event).await).await["outcome"] == "duplicate";
             }
             let journal =
                 self.retry(async |to| to.admin(&format!("callbacks?source=exports&taskId={id}")).await).await;
             let mut journaled = column(journal.items(), "size");
-            let mut sent: Vec<_> = ledger.events.iter().map(|event| json!(event.to_string().len())).collect();
+            let mut sent: Vec<_> = acked.events.iter().map(|event| json!(event.to_string().len())).collect();
             [&mut journaled, &mut sent].into_iter().for_each(|sizes| sizes.sort_by_key(Value::as_u64));
             let path = format!("callbacks/{}/body", journal["items"][0]["id"].as_str().unwrap_or("none"));
             let body = self.retry(async |to| to.admin(&path).await).await.json;
             let checks = [
                 (kept, "an acknowledged event was lost"),
+                (journaled == sent && acked.events.contains(&body), "the journal has not each callback once"),
+                (acked.outcomes.contains(&stored), "its outcome is none that was sent"),
                 (
-                    journaled == sent && ledger.events.contains(&body),
-                    "the journal has not each callback once",
-                ),
-                (ledger.outcomes.contains(&stored), "its outcome is none that was sent"),
-                (
-                    ledger.applied.len() <= 1 && ledger.applied.iter().all(|applied| *applied == stored),
+                    acked.applied.len() <= 1 && acked.applied.iter().all(|applied| *applied == stored),
                     "an applied outcome was replaced",
                 ),
                 (
@@ -260,7 +269,7 @@ impl Storm {
                     "a recipient has not exactly one task.settled, with its outcome",
                 ),
                 (
-                    task["conflicts"].as_array().unwrap().len() == ledger.outcomes.len() - 1,
+                    task["conflicts"].as_array().unwrap().len() == acked.outcomes.len() - 1,
                     "it has not one conflict for each contradiction",
                 ),
             ];
@@ -270,12 +279,12 @@ impl Storm {
                 .map(|(_, broken)| format!("{id}: {broken}"))
                 .collect::<Vec<_>>()
         };
-        let mut broken = stream::iter(ledgers).map(one).buffer_unordered(4 * SENDERS).concat().await;
-        let contradictions: usize = ledgers.iter().map(|ledger| ledger.outcomes.len() - 1).sum();
+        let mut broken = stream::iter(all_acked).map(one).buffer_unordered(4 * SENDERS).concat().await;
+        let contradictions: usize = all_acked.iter().map(|acked| acked.outcomes.len() - 1).sum();
         let queued = self.retry(async |to| to.admin("summary").await).await["conflicts"]["open"]
             .as_u64()
             .unwrap() as usize;
-        let submitted = ledgers.iter().filter(|ledger| ledger.submitted).count();
+        let submitted = all_acked.iter().filter(|acked| acked.submitted).count();
         let replayed = self.replayed.borrow();
         let taken = subscriber.inbox().taken.iter().fold(BTreeMap::new(), |mut counts, id| {
             *counts.entry(id.clone()).or_insert(0) += 1;
@@ -288,7 +297,7 @@ impl Storm {
                 replayed.len(),
             ),
             ("provider tasks", world.provider.books().created.len(), submitted),
-            ("notified tasks", recipients.iter().map(BTreeMap::len).sum(), 3 * ledgers.len()),
+            ("notified tasks", recipients.iter().map(BTreeMap::len).sum(), 3 * all_acked.len()),
             ("conflicts", queued, contradictions),
         ];
         broken.extend(
@@ -301,7 +310,18 @@ impl Storm {
     }
 }
 
-async fn storm(name: &str, mut world: World) {
+async fn storm(name: &str, world: World) {
+    let broken = broken_promises(name, world, true).await;
+    assert!(
+        broken.is_empty(),
+        "{} promises are broken, such as {:#?}",
+        broken.len(),
+        &broken[..broken.len().min(5)]
+    );
+}
+
+/// Unless `is_guarded`, the workers forget what they have handled.
+async fn broken_promises(name: &str, mut world: World, is_guarded: bool) -> Vec<String> {
     let (callbacks, kills, seed) =
         (setting("STORM_CALLBACKS", 2000), setting("STORM_KILLS", 4), setting("STORM_SEED", 1) as u64);
     let started = Instant::now();
@@ -309,7 +329,9 @@ async fn storm(name: &str, mut world: World) {
         world.store += "wait_replicas = 1";
     }
     let subscriber = App::start().await;
-    world.configure(&format!("{CONFIG}{}", subscriber.table("subscriber")));
+    world.configure(&format!("{CONFIG}{}{}", orders::CONFIG, subscriber.table("subscriber")));
+    // On PostgreSQL the application's database shares the server, and so is killed with it.
+    let database = AppDatabase::create(&world, world.postgres.as_ref()).await;
     world.provider.script((0..callbacks).map(|n| if n % 8 == 1 { Act::Close } else { Act::Answer }));
     let count = if world.is_shared() { 3 } else { 1 };
     let mut instances: Vec<_> =
@@ -321,27 +343,32 @@ async fn storm(name: &str, mut world: World) {
         stream::iter((0..).take_while(|_| storm.callbacks.get() < callbacks || !storm.kills_are_over.get()));
     let running = tasks.map(|n| storm.run_task(n, seed)).buffer_unordered(SENDERS).collect::<Vec<_>>();
     let until_drained = async {
-        let (ledgers, ()) =
+        let (all_acked, ()) =
             tokio::join!(running, storm.kill_in_turn(&mut world, &mut instances, kills, callbacks, seed));
         eventually("the outbox is empty", async || {
             (instances[0].admin("summary").await["notifications"]["pending"] == 0).then_some(())
         })
         .await;
-        ledgers
+        all_acked
     };
     let workers = futures_util::future::join_all((0..PULLING_WORKERS).map(|n| storm.pull(seed + n as u64)));
-    let ledgers = tokio::select! {
-        ledgers = until_drained => ledgers,
+    let languages = [Language::Python, Language::TypeScript];
+    let bookkeepers = futures_util::future::join_all(
+        languages.map(|language| storm.keep_books(&database, language, is_guarded)),
+    );
+    let all_acked = tokio::select! { _ = bookkeepers => unreachable!(),
+        all_acked = until_drained => all_acked,
         _ = workers => unreachable!(),
     };
 
-    let broken = storm.check(&world, &subscriber, &ledgers).await;
-    assert!(
-        broken.is_empty(),
-        "{} promises are broken, such as {:#?}",
-        broken.len(),
-        &broken[..broken.len().min(5)]
-    );
+    let mut broken = storm.check(&world, &subscriber, &all_acked).await;
+    let balances = database.balances().await;
+    broken.extend(orders::check(all_acked.iter().filter_map(|acked| acked.order.clone()), &balances));
+    if !broken.is_empty() {
+        return broken;
+    }
+    let crashes = [&storm.crashes.before_commit, &storm.crashes.after_commit].map(Cell::get);
+    assert!(!crashes.contains(&0), "too few workers were killed to prove anything");
     let submissions = world.provider.books().submissions.len();
     let created = world.provider.books().created.len();
     assert!(submissions > created, "no answer was lost, so the storm was too small to prove anything");
@@ -352,13 +379,15 @@ async fn storm(name: &str, mut world: World) {
     let (sent, retries, tasks, redelivered) = (
         storm.callbacks.get(),
         storm.retries.get(),
-        ledgers.len(),
-        world.app.inbox().taken.len() - ledgers.len(),
+        all_acked.len(),
+        world.app.inbox().taken.len() - all_acked.len(),
     );
     println!(
-        "{name}: {sent} callbacks, {tasks} tasks, {submissions} submissions, {replays} replays, {kills} kills, {retries} retries, {redelivered} redeliveries, {:.0?}",
+        "{name}: {sent} callbacks, {tasks} tasks, {submissions} submissions, {replays} replays, {kills} kills, {retries} retries, {redelivered} redeliveries, {} orders, {crashes:?} workers killed before and after their commits, {:.0?}",
+        balances.len(),
         started.elapsed()
     );
+    broken
 }
 
 #[tokio::test]
@@ -384,4 +413,10 @@ async fn cluster() {
 #[tokio::test]
 async fn postgres() {
     storm("postgres", World::postgres("").await).await;
+}
+
+#[tokio::test]
+async fn the_checker_fails_without_the_libraries_guard() {
+    let broken = broken_promises("unguarded", World::embedded().await, false).await;
+    assert!(!broken.is_empty() && broken.iter().all(|line| line.contains("its balance")), "{broken:?}");
 }
