@@ -73,7 +73,7 @@ fn post(body: &str, signature: &str) -> String {
     format!("{head}\r\nx-signature: {signature}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
 }
 
-fn as_client(method: &str, path: impl std::fmt::Display, body: &str) -> String {
+pub fn as_client(method: &str, path: impl std::fmt::Display, body: &str) -> String {
     let headers = "host: b\r\nauthorization: Bearer shop";
     format!("{method} {path} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
 }

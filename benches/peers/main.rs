@@ -1,7 +1,7 @@
 //! settlehook beside its peers, on loopback. `docs/performance.md` explains each row.
 //!
 //! Arguments pick sections: `rates`, `latency`, `size`, `idle`, `cluster`, `scale`, `baseline`, `isolation`,
-//! `shapes`, `postgres`, `steady` and `held`. `ROUNDS` is 5 by default, and `ROWS` keeps only the rates whose name holds it.
+//! `shapes`, `sources`, `postgres`, `steady` and `held`. `ROUNDS` is 5 by default, and `ROWS` keeps only the rates whose name holds it.
 
 mod baseline;
 mod figures;
@@ -12,6 +12,7 @@ mod rates;
 #[allow(unused, reason = "shared with the integration tests, which use the rest")]
 #[path = "../../tests/it/support/servers.rs"]
 mod servers;
+mod sources;
 mod subjects;
 
 use std::os::unix::fs::MetadataExt;
@@ -186,6 +187,9 @@ async fn run(wanted: impl Fn(&str) -> bool) {
         }
         if wanted("postgres") {
             postgres::rates(&mut figures).await;
+        }
+        if wanted("sources") {
+            sources::measure(&mut figures).await;
         }
         if wanted("isolation") {
             isolation::isolation(&mut figures).await;

@@ -150,7 +150,11 @@ impl Subject {
             clients.shop = {{ token = 'shop', sources = ['exports'], {delivery} }}
             [sources.exports]\nsecrets = ['{SECRET}']\nclient = 'shop'\nunknown_task = 'adopt'\n{source}"
         );
-        let subject = Self::start(program, &["serve", "--config", "config"], &config).await;
+        Self::serve(program, &config).await
+    }
+
+    pub async fn serve(program: &str, config: &str) -> Self {
+        let subject = Self::start(program, &["serve", "--config", "config"], config).await;
         eventually("it is ready", async || subject.get("readyz").await.is_null().then_some(())).await;
         subject
     }

@@ -67,6 +67,9 @@ pub async fn check(origin: &ConfigOrigin, args: CheckArgs) -> CliResult {
             }
         });
     }
+    config.templates.keys().for_each(|name| {
+        say(format!("  /hooks/{name}.ID takes the callbacks of a source that is made from a template"))
+    });
     config.warnings().iter().for_each(|warning| say(format!("Warning: {warning}.")));
     if let (Settings::Embedded(folder), false) = (&config.store, args.deep) {
         // A running server has the store to itself, and its summary shows the same.
@@ -116,7 +119,9 @@ pub async fn check(origin: &ConfigOrigin, args: CheckArgs) -> CliResult {
 }
 
 async fn report_unserved(store: &dyn Store, config: &Config) -> CliResult {
-    let unserved = maintenance::unserved(&maintenance::queue_counts(store, config, false).await?, config);
+    let has_source = &|name: &str| config.sources.contains_key(name) || config.template_of(name).is_some();
+    let serving = maintenance::Serving { config, has_source };
+    let unserved = maintenance::unserved(&maintenance::queue_counts(store, &serving, false).await?, &serving);
     for (sort, counts) in unserved.by_sort() {
         counts.iter().for_each(|(name, count)| {
             say(format!("Warning: {count} {sort} of `{}` wait for a config that serves them.", plain(name)))

@@ -109,7 +109,12 @@ impl CallTable<'_> {
         }
         if text.contains("{account}") {
             let why = "needs `account`: the account or `owner/repository` that the provider's URLs name";
-            text = text.replace("{account}", &self.account()?.ok_or_else(|| self.table.error(why))?);
+            let account = self.account_key().ok_or_else(|| self.table.error(why))?;
+            text = match account.value_name() {
+                Some(_) => UrlTemplate::with_segment(&text, "{account}", &account.id()?)
+                    .map_err(|why| account.error(why))?,
+                None => text.replace("{account}", &account.id()?),
+            };
         }
         Ok(text)
     }
@@ -118,8 +123,12 @@ impl CallTable<'_> {
         self.table.get(key).or_else(|| self.query.get(key))
     }
 
+    fn account_key(&self) -> Option<Value<'_>> {
+        self.inherited("account").or_else(|| self.source.get("account"))
+    }
+
     fn account(&self) -> Result<Option<String>> {
-        self.inherited("account").or_else(|| self.source.get("account")).as_ref().map(Value::id).transpose()
+        self.account_key().as_ref().map(Value::id).transpose()
     }
 
     fn text(&self, value: &Value) -> Result<TextTemplate> {
@@ -129,7 +138,7 @@ impl CallTable<'_> {
     }
 
     fn header(&self, value: &Value) -> Result<TextTemplate> {
-        let text = value.secret()?;
+        let text = value.credential()?;
         let template = if value.is_table() { TextTemplate::fixed(&text) } else { self.text(value)? };
         let is_one_line = template.fixed_parts().all(|part| HeaderValue::from_str(part).is_ok());
         if is_one_line { Ok(template) } else { Err(value.error("must be one line of text")) }
@@ -163,8 +172,8 @@ impl CallTable<'_> {
         Ok(Some(OAuth2 {
             token_url: UrlTemplate::parse_fixed(&self.url_text(&token_url)?)
                 .map_err(|why| token_url.error(why))?,
-            client_id: own.required("client_id")?.secret()?,
-            client_secret: own.required("client_secret")?.secret()?.into(),
+            client_id: own.required("client_id")?.credential()?,
+            client_secret: own.required("client_secret")?.credential()?.into(),
             scope: Some(own.list("scope", Value::secret)?.join(" ")).filter(|scope| !scope.is_empty()),
             client_auth: own.or("client_auth", ClientAuth::Basic, Value::word)?,
         }))
@@ -187,24 +196,22 @@ impl CallTable<'_> {
             _ => Err(value.error("must be only letters, digits, `_` and `-`")),
         };
         let scheme = auth.required("scheme")?.word()?;
-        let private_key = auth.required("private_key")?.parsed_secret(rsa_key)?;
+        let private_key = auth.required("private_key")?;
+        private_key.credential()?;
+        let private_key = private_key.credentials(rsa_key)?.pop();
         if scheme == AuthScheme::WechatPay {
             auth.required("serial")?;
         }
-        let public_keys = self
-            .source
-            .required("public_keys")?
-            .one_or_more(|key| key.parsed_secret(PublicKey::parse_all))?;
-        Ok(Some(Signer {
-            scheme,
-            merchant: Merchant {
-                account: word(&self.source.required("account")?)?,
-                serial: auth.optional("serial", word)?,
-            },
-            private_key,
-            public_keys: public_keys.concat(),
-            tolerance: self.source.or("tolerance", DEFAULT_TOLERANCE, Value::duration)?,
-        }))
+        let key_list = self.source.required("public_keys")?;
+        key_list.one_or_more(|_| Ok(()))?;
+        let public_keys = key_list.credentials(PublicKey::parse_all)?.concat();
+        let merchant = Merchant {
+            account: word(&self.source.required("account")?)?,
+            serial: auth.optional("serial", word)?,
+        };
+        let tolerance = self.source.or("tolerance", DEFAULT_TOLERANCE, Value::duration)?;
+        // A template has no private key yet.
+        Ok(private_key.map(|private_key| Signer { scheme, merchant, private_key, public_keys, tolerance }))
     }
 }
 

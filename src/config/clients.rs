@@ -1,7 +1,7 @@
 //! Reads clients, tokens, and the tables that say how notifications are received.
 
 use std::collections::BTreeMap;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,8 +23,16 @@ const DELIVERY_RETRY: Retry = Retry {
     budget: Duration::from_secs(3 * 86_400),
 };
 
-/// `known_sources` has to be sorted.
-pub fn client(name: &str, table: &Table, known_sources: &[&str], tokens: &mut Tokens) -> Result<Client> {
+/// What a client's table can refer to.
+pub struct KnownNames<'a> {
+    /// The sources' names and the templates' patterns, sorted.
+    pub sources: Vec<&'a str>,
+    pub templates: Vec<&'a str>,
+    pub dotted_sources: Arc<BTreeSet<String>>,
+}
+
+pub fn client(name: &str, table: &Table, known: &KnownNames, tokens: &mut Tokens) -> Result<Client> {
+    let known_sources = &known.sources;
     let tokens = tokens.read(table)?;
     let known_source = |source: &str| {
         if known_sources.binary_search(&source).is_ok() {
@@ -34,7 +42,8 @@ pub fn client(name: &str, table: &Table, known_sources: &[&str], tokens: &mut To
         }
     };
     let mut subscriptions = BTreeMap::new();
-    for (source, own) in table.table("subscribe")?.named(keys::SUBSCRIBE)? {
+    for (source, own) in table.table("subscribe")?.entries() {
+        let own = own.table()?.only(keys::SUBSCRIBE)?;
         let subscription = Subscription {
             tasks: own.or("tasks", false, Value::flag)?,
             events: own.list("events", Value::text)?,
@@ -44,7 +53,13 @@ pub fn client(name: &str, table: &Table, known_sources: &[&str], tokens: &mut To
         }
         subscriptions.insert(known_source(source).map_err(|why| own.error(why))?, subscription);
     }
-    if subscriptions.is_empty() {
+    let known_template = |template: &str| {
+        let why =
+            || format!("names the unknown template {template:?}; {}", suggest(template, &known.templates));
+        known.templates.contains(&template).then(|| template.to_owned()).ok_or_else(why)
+    };
+    let manages = table.list("manages", |value| value.parsed(known_template))?;
+    if subscriptions.is_empty() && manages.is_empty() {
         table.required("sources")?;
     }
     let sources = table.list("sources", |value| value.parsed(known_source))?;
@@ -71,6 +86,8 @@ pub fn client(name: &str, table: &Table, known_sources: &[&str], tokens: &mut To
         sources,
         owners,
         subscriptions,
+        manages,
+        dotted_sources: known.dotted_sources.clone(),
         progress,
         notify,
         pull: pull(pull_table)?,

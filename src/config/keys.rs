@@ -2,8 +2,18 @@
 
 pub type Keys = &'static [&'static str];
 
-pub const ROOT: Keys =
-    &["server", "store", "operators", "clients", "alerts", "sources", "include", "outbound"];
+pub const ROOT: Keys = &[
+    "server",
+    "store",
+    "operators",
+    "clients",
+    "alerts",
+    "sources",
+    "include",
+    "outbound",
+    "templates",
+    "encryption",
+];
 pub const INCLUDED: Keys = &["clients", "sources"];
 pub const SERVER: Keys = &["ingress", "api", "watch", "drain_delay"];
 pub const OUTBOUND: Keys = &["proxy", "no_proxy"];
@@ -18,8 +28,10 @@ pub const STORE: Keys = &[
     "assume_synced",
     "schema",
 ];
+pub const ENCRYPTION: Keys = &["keys"];
 pub const OPERATOR: Keys = &["token", "role"];
-pub const CLIENT: Keys = &["token", "sources", "owners", "notify", "pull", "subscribe", "progress"];
+pub const CLIENT: Keys =
+    &["token", "sources", "owners", "notify", "pull", "subscribe", "progress", "manages"];
 pub const SUBSCRIBE: Keys = &["tasks", "events"];
 pub const PULL: Keys = &["lease", "retry"];
 pub const NOTIFY: Keys = &["url", "secret", "timeout", "retry", "concurrency", "headers", "rate"];

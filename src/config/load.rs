@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::clients::{Tokens, client, notify};
+use super::clients::{KnownNames, Tokens, client, notify};
+use super::encryption::Encryption;
 use super::error::ConfigError;
 use super::inputs::Inputs;
 use super::model::{Client, Config, Notify, Operator, Role, Token};
@@ -13,6 +14,7 @@ use super::origin::{ConfigOrigin, Roots};
 use super::server::ServerSettings;
 use super::store::store;
 use super::table::{File, Result, Table, Value};
+use super::template::{Template, pattern_of};
 use super::{keys, outbound, source};
 use crate::domain::policy::{ClientSettings, Recipients};
 use crate::domain::{ClientName, Policy, SourceName};
@@ -109,12 +111,19 @@ fn config(roots: &Roots) -> Result<Config> {
     }
 
     let source_tables = roots.named("sources", keys::SOURCE)?;
-    let mut source_names: Vec<_> = source_tables.iter().map(|(name, _)| *name).collect();
-    source_names.sort_unstable();
+    let template_tables = root.table("templates")?.named(keys::SOURCE)?;
+    let patterns: Vec<_> = template_tables.iter().map(|(name, _)| pattern_of(name)).collect();
+    let source_names = source_tables.iter().map(|(name, _)| *name);
+    let mut known = KnownNames {
+        sources: source_names.clone().chain(patterns.iter().map(String::as_str)).collect(),
+        templates: template_tables.iter().map(|(name, _)| *name).collect(),
+        dotted_sources: Arc::new(source_names.filter(|name| name.contains('.')).map(String::from).collect()),
+    };
+    known.sources.sort_unstable();
     let client_tables = roots.named("clients", keys::CLIENT)?;
     let mut clients = BTreeMap::new();
     for (name, table) in &client_tables {
-        clients.insert(ClientName::from(*name), Arc::new(client(name, table, &source_names, &mut tokens)?));
+        clients.insert(ClientName::from(*name), Arc::new(client(name, table, &known, &mut tokens)?));
     }
     let mut subscribers = BTreeMap::<_, Vec<_>>::new();
     for client in clients.values() {
@@ -129,15 +138,31 @@ fn config(roots: &Roots) -> Result<Config> {
             SourceName::from(name),
             Arc::new(source::source(
                 name,
+                name,
                 &table,
                 &clients,
                 subscribers.get(name).map_or(&[], Vec::as_slice),
             )?),
         );
     }
+    let (encryption, mut templates) = (Encryption::read(root)?, BTreeMap::new());
+    for (name, table) in &template_tables {
+        if !encryption.has_keys() {
+            return Err(
+                table.error("needs a key to encrypt its sources' values; add `keys` under `[encryption]`")
+            );
+        }
+        templates.insert((*name).to_owned(), Template::read(name, table, &clients)?);
+    }
     for (_, table) in &client_tables {
         for (name, owner) in table.table("owners")?.entries() {
-            if sources.get(name).is_some_and(|source| !source.policy.names_owners) {
+            let of_template = name.strip_suffix(".*").and_then(|name| Some(&templates.get(name)?.policy));
+            if sources
+                .get(name)
+                .map(|source| &source.policy)
+                .or(of_template)
+                .is_some_and(|policy| !policy.names_owners)
+            {
                 return Err(owner
                     .error("cannot be checked, because that source's callbacks name no owner; remove it"));
             }
@@ -164,6 +189,8 @@ fn config(roots: &Roots) -> Result<Config> {
         clients,
         alerts,
         sources,
+        templates,
+        encryption,
         recipients,
         default_policy: Policy::default(),
     })

@@ -3,6 +3,7 @@
 mod calls;
 mod catch_up;
 mod clients;
+mod encryption;
 mod error;
 mod fields;
 mod inputs;
@@ -20,6 +21,8 @@ mod source;
 mod store;
 mod submit;
 mod table;
+mod template;
+mod values;
 mod warnings;
 
 pub use error::ConfigError;
@@ -28,6 +31,8 @@ pub use model::Config;
 pub(crate) use model::{Client, Notify, Role, Token, TokenDigest};
 pub(crate) use origin::{CONFIG_VARIABLE, ConfigOrigin};
 pub(crate) use server::ServerSettings;
+pub(crate) use table::{PLAIN, is_plain};
+pub(crate) use values::SourceValues;
 
 /// The commented config that `settlehook init` writes, with markers in place of its secrets.
 pub const EXAMPLE: &str = include_str!("../../config/settlehook.example.toml");

@@ -7,13 +7,17 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
+use super::encryption::Encryption;
 use super::server::ServerSettings;
+use super::template::{Template, pattern_of};
 use crate::domain::notification::Pull;
 use crate::domain::policy::{ClientGrant, Recipients};
 use crate::domain::{ClientName, Policy, Recipient, Refusal, Retry, SourceName, named, sha256};
 use crate::outbound::Proxy;
 use crate::provider::{NotifyEndpoint, Source};
 use crate::store;
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 /// A checked configuration, with its secrets resolved.
 pub struct Config {
@@ -25,6 +29,8 @@ pub struct Config {
     pub(super) clients_by_token: HashMap<TokenDigest, Arc<Client>>,
     pub(crate) alerts: Option<Arc<Notify>>,
     pub(crate) sources: BTreeMap<SourceName, Arc<Source>>,
+    pub(crate) templates: BTreeMap<String, Template>,
+    pub(crate) encryption: Encryption,
     /// What the domain needs to know of `clients` and `alerts`.
     pub(crate) recipients: Recipients,
     /// This serves what is stored about a source that this config does not have.
@@ -46,10 +52,14 @@ named! {
 pub struct Client {
     pub name: ClientName,
     pub tokens: Vec<Token>,
-    /// The sources on which it may own tasks.
-    pub sources: Vec<String>,
+    /// The sources on which it may own tasks. Here and in the next two, `TEMPLATE.*` stands for a template's sources.
+    pub(super) sources: Vec<String>,
     pub owners: BTreeMap<String, String>,
     pub subscriptions: BTreeMap<String, Subscription>,
+    /// The templates from which it may make sources.
+    pub manages: Vec<String>,
+    /// The config file's sources that have a dot in their names. No pattern matches these.
+    pub(super) dotted_sources: Arc<BTreeSet<String>>,
     pub progress: bool,
     pub notify: Option<Arc<Notify>>,
     pub pull: Option<Pull>,
@@ -116,7 +126,27 @@ impl Config {
     }
 
     pub(crate) fn policy(&self, source: &str) -> &Policy {
-        self.sources.get(source).map_or(&self.default_policy, |source| &source.policy)
+        let of_file = self.sources.get(source).map(|source| &source.policy);
+        of_file.or_else(|| Some(&self.template_of(source)?.policy)).unwrap_or(&self.default_policy)
+    }
+
+    /// The template that a source of this name would be made from.
+    pub(crate) fn template_of(&self, source: &str) -> Option<&Template> {
+        self.templates.get(source.split_once('.')?.0).filter(|_| !self.sources.contains_key(source))
+    }
+
+    /// What a source is counted under in the metrics: its own name if the config file has it, and else its template's.
+    pub(crate) fn label_of<'a>(&self, source: &'a str) -> &'a str {
+        source
+            .split_once('.')
+            .filter(|_| !self.sources.contains_key(source))
+            .map_or(source, |(template, _)| template)
+    }
+
+    /// The policy of each source of the config file, and of each template, with its label.
+    pub(crate) fn policies(&self) -> impl Iterator<Item = (&str, &Policy)> {
+        let of_templates = self.templates.iter().map(|(name, template)| (name.as_str(), &template.policy));
+        self.sources.iter().map(|(name, source)| (name.as_str(), &source.policy)).chain(of_templates)
     }
 
     pub(crate) fn notify(&self, recipient: &Recipient) -> Option<&Arc<Notify>> {
@@ -141,6 +171,10 @@ impl Config {
 impl Client {
     /// The client with its fixed owner on `source`, if it may own tasks there.
     pub fn authorize(&self, source: &str) -> Result<ClientGrant, Refusal> {
+        let source = &*match source.split_once('.').filter(|_| !self.dotted_sources.contains(source)) {
+            Some((template, _)) => Cow::Owned(pattern_of(template)),
+            None => Cow::Borrowed(source),
+        };
         if !self.sources.iter().any(|allowed| allowed == source) {
             return Err(Refusal::Forbidden(format!("the client `{}` may not use this source", self.name)));
         }

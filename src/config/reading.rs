@@ -207,9 +207,8 @@ pub fn answer(source: &Table) -> Result<Option<FixedAnswer>> {
 pub fn handshakes(source: &Table) -> Result<(Option<Handshake>, Option<QueryHandshake>)> {
     let table = source.table("handshake")?.only(keys::HANDSHAKE)?;
     if let Some(challenge_parameter) = table.optional("challenge_query", Value::text)? {
-        let tokens = source
-            .required("verify_token")?
-            .list(|value| value.parsed_secret(|token| SigningKey::new(token, KeyForm::Text)))?;
+        let tokens =
+            source.required("verify_token")?.credentials(|token| SigningKey::new(token, KeyForm::Text))?;
         let token_parameter = table.required("token_query")?.text()?;
         return Ok((None, Some(QueryHandshake { token_parameter, challenge_parameter, tokens })));
     } else if !table.exists() {

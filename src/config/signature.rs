@@ -39,7 +39,7 @@ fn takes_callbacks(source: &Table) -> Result<bool> {
     Ok(is_stated || (!source.has_own("callbacks") && source.has_own("secrets")))
 }
 
-pub fn verification(signature: &Table, source: &Table) -> Result<Verification> {
+pub fn verification(name: &str, signature: &Table, source: &Table) -> Result<Verification> {
     if !takes_callbacks(source)? {
         if let Some(secrets) = source.get("secrets") {
             return Err(secrets.error("is of no use to a source without callbacks; remove it"));
@@ -58,19 +58,22 @@ pub fn verification(signature: &Table, source: &Table) -> Result<Verification> {
     let tables = [Some(signature.clone()), alternative.map(|table| table.before(signature))];
     let mut schemes =
         tables.iter().flatten().map(|table| scheme(table, source)).collect::<Result<Vec<_>>>()?;
-    let credentials = credentials(signature, source, &schemes)?;
+    let credentials = credentials(name, signature, source, &schemes)?;
 
     // A scheme for which the config has no key is left out, as long as another remains.
     let KeyAddress { fixed, named_at, .. } = &credentials.key_address;
-    let has_public_keys = !credentials.public_keys.is_empty() || fixed.is_some() || !named_at.is_empty();
+    let is_unfilled = |key| source.get(key).is_some_and(|value| value.is_unfilled());
+    let has_secrets = !credentials.secrets.is_empty() || is_unfilled("secrets");
+    let has_public_keys = !credentials.public_keys.is_empty()
+        || is_unfilled("public_keys")
+        || fixed.is_some()
+        || !named_at.is_empty();
     let needed = if schemes.iter().all(|scheme| !scheme.kind.key_types().is_empty()) {
         "public_keys"
     } else {
         "secrets"
     };
-    schemes.retain(|scheme| {
-        if scheme.kind.key_types().is_empty() { !credentials.secrets.is_empty() } else { has_public_keys }
-    });
+    schemes.retain(|scheme| if scheme.kind.key_types().is_empty() { has_secrets } else { has_public_keys });
     if schemes.is_empty() {
         return Err(source.required(needed)?.error(format_args!(
             "is empty; add the provider's {}",
@@ -204,28 +207,31 @@ fn check_scheme(scheme: &Scheme, table: &Table) -> Result<()> {
     Err(table.error(mistake))
 }
 
-fn credentials(signature: &Table, source: &Table, schemes: &[Scheme]) -> Result<Credentials> {
+fn credentials(name: &str, signature: &Table, source: &Table, schemes: &[Scheme]) -> Result<Credentials> {
     let key_form = signature.or("key_form", KeyForm::Text, Value::word)?;
     let account = source.optional("account", Value::id)?.filter(|text| !text.is_empty());
     let types: Vec<_> = schemes.iter().flat_map(|scheme| scheme.kind.key_types()).collect();
-    let public_keys =
-        |value: &Value| {
-            let keys = value.parsed_secret(PublicKey::parse_all)?;
-            match (keys.iter().find(|key| !types.contains(&&key.key_type)), types.first()) {
-                (None, _) => Ok(keys),
-                (Some(key), Some(wanted)) => Err(value
-                    .error(format_args!("is an {} key, but the provider signs with {wanted}", key.key_type))),
-                (Some(_), None) => Err(value.error("is of no use, since this source signs with `secrets`")),
+    let public_keys = |text: &str| {
+        let keys = PublicKey::parse_all(text).map_err(|why| why.to_string())?;
+        match (keys.iter().find(|key| !types.contains(&&key.key_type)), types.first()) {
+            (None, _) => Ok(keys),
+            (Some(key), Some(wanted)) => {
+                Err(format!("is an {} key, but the provider signs with {wanted}", key.key_type))
             }
-        };
+            (Some(_), None) => Err("is of no use, since this source signs with `secrets`".into()),
+        }
+    };
     Ok(Credentials {
-        secrets: source
-            .list("secrets", |value| value.parsed_secret(|secret| SigningKey::new(secret, key_form)))?,
+        secrets: source.or("secrets", Vec::new(), |value| {
+            value.credentials(|secret| SigningKey::new(secret, key_form))
+        })?,
         decrypt_keys: decrypt_keys(source, schemes)?,
-        public_keys: source.list("public_keys", public_keys)?.concat(),
+        public_keys: source.or("public_keys", Vec::new(), |value| value.credentials(public_keys))?.concat(),
         key_address: key_address(signature, source, account.as_deref())?,
         public_urls: source
-            .optional("public_url", |value| value.parsed_secret(public_urls))?
+            .optional("public_url", |value| {
+                value.parsed_secret(|url| public_urls(&url.replace("{source}", name)))
+            })?
             .map(Vec::from)
             .unwrap_or_default(),
         account,
@@ -243,17 +249,16 @@ fn decrypt_keys(source: &Table, schemes: &[Scheme]) -> Result<Vec<SigningKey>> {
                 .list("decrypt_keys", |value| Err(value.error("is of no use without `unwrap.cipher`")));
         }
     };
-    let key = |value: &Value| match value
-        .parsed_secret(|secret| SigningKey::new(secret, form).or(Err(format!("must be {}", form.name()))))?
+    let key = |secret: &str| match SigningKey::new(secret, form)
+        .or(Err(format!("must be {}", form.name())))?
     {
         key if AES_KEY_BYTES.contains(&key.expose().len()) => Ok(key),
-        key => Err(value.error(format_args!(
-            "gives a key of {} bytes, but AES needs 32 or 16; copy it again",
-            key.expose().len()
-        ))),
+        key => {
+            Err(format!("gives a key of {} bytes, but AES needs 32 or 16; copy it again", key.expose().len()))
+        }
     };
-    let keys = source.list("decrypt_keys", key)?;
-    if keys.is_empty() && are_needed {
+    let keys = source.or("decrypt_keys", Vec::new(), |value| value.credentials(key))?;
+    if keys.is_empty() && are_needed && !source.get("decrypt_keys").is_some_and(|value| value.is_unfilled()) {
         Err(source.error("needs `decrypt_keys`, since the provider encrypts its events"))
     } else {
         Ok(keys)
@@ -266,6 +271,11 @@ fn key_address(signature: &Table, source: &Table, account: Option<&str>) -> Resu
     let start = |value: &Value| {
         let mut text = value.text()?;
         if let (true, Some(account)) = (text.contains("{aws}"), account) {
+            if let Some(value) = source.get("account").filter(|value| value.value_name().is_some()) {
+                return Err(value.error(
+                    "cannot be a `value` here, because its region would choose the host of the certificates",
+                ));
+            }
             let host = aws_host(account).ok_or_else(|| {
                 source.error("needs the topic's ARN as its `account`, as in arn:aws:sns:REGION:NUMBER:NAME")
             })?;

@@ -17,9 +17,16 @@ use crate::domain::{ClientName, Policy};
 use crate::provider::presets::PRESETS;
 use crate::provider::{CallLimits, FieldMapping, Kind, Source};
 
-type Clients = BTreeMap<ClientName, Arc<Client>>;
+pub type Clients = BTreeMap<ClientName, Arc<Client>>;
 
-pub fn source(name: &str, own: &Table, clients: &Clients, subscribers: &[&Client]) -> Result<Source> {
+/// Clients name the source as `known_as`, which for a stored source is the pattern of its template.
+pub fn source(
+    name: &str,
+    known_as: &str,
+    own: &Table,
+    clients: &Clients,
+    subscribers: &[&Client],
+) -> Result<Source> {
     let preset = own.or("preset", &PRESETS[0], |value| {
         value.parsed(|wanted| {
             let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
@@ -31,7 +38,7 @@ pub fn source(name: &str, own: &Table, clients: &Clients, subscribers: &[&Client
     let table = own.with_preset(preset_table.get_ref()).only(keys::SOURCE)?;
 
     let signature = signature::table(&table)?;
-    let verification = signature::verification(&signature, &table)?;
+    let verification = signature::verification(name, &signature, &table)?;
     // A preset's `confirm` holds only where the config can query.
     let wants_confirming = table.or("confirm", false, Value::flag)? && !verification.schemes.is_empty();
 
@@ -44,7 +51,7 @@ pub fn source(name: &str, own: &Table, clients: &Clients, subscribers: &[&Client
         rules,
         names_owners: !mapping.owner.is_unset(),
         takes_callbacks,
-        ..source_policy(name, &table, clients, subscribers)?
+        ..source_policy(known_as, &table, clients, subscribers)?
     };
     let mut kinds = Vec::new();
     for (kind_name, kind_table) in kind_tables {

@@ -15,6 +15,7 @@ use toml::de::{DeTable, DeValue};
 use super::error::ConfigError;
 use super::inputs::Inputs;
 use super::keys::{self, Keys};
+use super::values::Filling;
 use crate::domain::{Named, parse_duration};
 use crate::json::{Json, Pointer};
 
@@ -50,7 +51,7 @@ impl<'a> File<'a> {
     pub fn root<'b>(&'b self, document: &'b DeTable<'b>) -> Table<'b> {
         Table {
             layers: vec![(document, true)],
-            place: Place { file: self, path: String::new(), offset: None, own: true },
+            place: Place { file: self, path: String::new(), offset: None, own: true, filling: None },
         }
     }
 
@@ -67,6 +68,8 @@ struct Place<'a> {
     path: String,
     offset: Option<usize>,
     own: bool,
+    /// This is set inside a template.
+    filling: Option<&'a Filling<'a>>,
 }
 
 impl Place<'_> {
@@ -76,7 +79,13 @@ impl Place<'_> {
 
     fn child(&self, key: &str, offset: usize, own: bool) -> Self {
         let path = if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) };
-        Self { file: self.file, path, offset: own.then_some(offset).or(self.offset), own }
+        Self {
+            file: self.file,
+            path,
+            offset: own.then_some(offset).or(self.offset),
+            own,
+            filling: self.filling,
+        }
     }
 }
 
@@ -123,6 +132,25 @@ impl<'a> Table<'a> {
         let mut layered: Table<'b> = self.clone();
         layered.layers.push((preset, false));
         layered
+    }
+
+    /// This table as a template, in which `{ value = "NAME" }` can stand.
+    pub fn filled_from<'b>(&self, filling: &'b Filling<'b>) -> Table<'b>
+    where
+        'a: 'b,
+    {
+        let mut filled: Table<'b> = self.clone();
+        filled.place.filling = Some(filling);
+        filled
+    }
+
+    /// This table, written as an inline table of TOML.
+    pub fn own_text(&self) -> String {
+        let members: Vec<_> = self
+            .entries()
+            .map(|(key, value)| format!("{} = {}", toml::Value::from(key), value.own_text()))
+            .collect();
+        format!("{{ {} }}", members.join(", "))
     }
 
     /// This table over `wider`, with all that the user wrote before all that a preset says.
@@ -261,8 +289,26 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// A source's value is blamed by its own name, since whoever sent it does not know the template.
     pub fn error(&self, what: impl Display) -> ConfigError {
-        self.place.error(what)
+        match self.filling().and_then(|filling| filling.given.and(self.value_name())) {
+            Some(name) => self.place.file.error(None, format!("the value `{name}` {what}")),
+            None => self.place.error(what),
+        }
+    }
+
+    pub fn filling(&self) -> Option<&'a Filling<'a>> {
+        self.place.filling
+    }
+
+    fn own_text(&self) -> String {
+        match self.table() {
+            Ok(table) => table.own_text(),
+            Err(_) if self.is_list() => {
+                format!("[{}]", self.list(|item| Ok(item.own_text())).unwrap_or_default().join(", "))
+            }
+            Err(_) => self.place.file.text[self.value.span()].into(),
+        }
     }
 
     pub fn is_own(&self) -> bool {
@@ -328,7 +374,8 @@ impl<'a> Value<'a> {
 
     /// An id, which may be written as an integer or be kept like a secret.
     pub fn id(&self) -> Result<String> {
-        Ok(if self.is_table() { self.secret()? } else { self.scalar()? }.trim().into())
+        let id = if self.is_table() { self.credential()? } else { self.scalar()? }.trim().to_owned();
+        if id.contains(char::is_control) { Err(self.error("must be one line of text")) } else { Ok(id) }
     }
 
     /// A string, a boolean, an integer or a list of those, as JSON.
@@ -425,6 +472,14 @@ impl<'a> Value<'a> {
     /// A string, `{ env = "NAME" }` or `{ file = "path" }`. It is never empty.
     pub fn secret(&self) -> Result<String> {
         const FORMS: &str = r#"must be a string, { env = "NAME" } or { file = "path" }"#;
+        if self.value_name().is_some() {
+            return Err(self.error(match self.filling() {
+                Some(_) => {
+                    "cannot be a `value`: only a secret, a key, an account, a header or a credential can"
+                }
+                None => "can be a `value` only in a template",
+            }));
+        }
         let secret = if self.is_table() {
             let table = self.table()?.only(keys::SECRET)?;
             let found = match (table.optional("env", Self::text)?, table.get("file")) {

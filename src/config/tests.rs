@@ -119,6 +119,7 @@ fn keys_stay_and_are_documented() {
         ("oauth2.", OAUTH2),
         ("cancel.", CANCEL),
         ("auth.", AUTH),
+        ("encryption.", ENCRYPTION),
         ("catch_up.", CATCH_UP),
     ];
     let manual =

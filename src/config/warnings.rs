@@ -10,14 +10,11 @@ impl Config {
     /// Each warning is a sentence that names the fix.
     pub(crate) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for (name, source) in &self.sources {
-            let forwarded_to = source.policy.client.iter().filter(|_| !source.policy.forward.is_empty());
+        for (name, policy) in self.policies() {
+            let forwarded_to = policy.client.iter().filter(|_| !policy.forward.is_empty());
             let forwarded_to = forwarded_to.map(|grant| (&grant.client, "gets the `forward` of"));
-            let subscribers = source
-                .policy
-                .subscribers
-                .iter()
-                .map(|subscriber| (&subscriber.grant.client, "subscribes to"));
+            let subscribers =
+                policy.subscribers.iter().map(|subscriber| (&subscriber.grant.client, "subscribes to"));
             for (client, relation) in forwarded_to.chain(subscribers) {
                 if !self.recipients.receives(&Recipient::Client(client.clone())) {
                     warnings.push(format!(
@@ -26,9 +23,10 @@ impl Config {
                     ));
                 }
             }
-            warnings.extend(source.warnings.iter().cloned());
         }
-        if self.sources.is_empty() {
+        warnings.extend(self.sources.values().flat_map(|source| source.warnings.clone()));
+        warnings.extend(self.templates.values().flat_map(|template| template.warnings.clone()));
+        if self.policies().next().is_none() {
             warnings.push(
                 "there is no source, so every callback is refused; add a `[sources.NAME]` table".into(),
             );

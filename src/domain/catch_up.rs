@@ -116,6 +116,17 @@ pub enum PageResult {
     Refused(String),
 }
 
+impl CatchingUp {
+    /// Whether a source's moment in the interval lies after `since` and not after `until`. Each source has its own
+    /// random `turn`, so that the runs of many are spread evenly.
+    pub fn has_turn_between(&self, turn: u32, since: Time, until: Time) -> bool {
+        self.every.is_some_and(|every| {
+            let interval = |at: Time| (u128::from(at.millis()) + u128::from(turn)) / every.as_millis().max(1);
+            interval(until) > interval(since)
+        })
+    }
+}
+
 impl Tally {
     pub fn fetched(&self) -> u64 {
         self.outcomes.iter().map(|(_, count)| count).sum()
@@ -371,6 +382,15 @@ mod tests {
             let run = state.begin_page(SETTINGS, at(1200)).unwrap();
             state.end_page(&run, &last_page(), Duration::ZERO, 0.0, at(1200));
             assert_eq!(scheduled(&mut state, 1201, &last_page()).0, at(990));
+        }
+    }
+
+    #[test]
+    fn each_source_has_one_turn_in_an_interval() {
+        let settings = CatchingUp { every: Some(15 * MINUTE), ..SETTINGS };
+        for (turn, minute) in [(0, 14), (300_000, 9), (u32::MAX, 12)] {
+            let turns = (0..15).filter(|n| settings.has_turn_between(turn, at(*n), at(n + 1)));
+            assert_eq!(turns.collect::<Vec<_>>(), [minute]);
         }
     }
 

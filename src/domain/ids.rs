@@ -87,3 +87,10 @@ macro_rules! hashed_ids {
 }
 
 hashed_ids!(BlobId, CallbackId, ConflictId, NotificationId);
+
+impl SourceName {
+    /// The part in front of the first dot, which for a stored source is the name of its template.
+    pub fn template(&self) -> &str {
+        self.split('.').next().unwrap_or_default()
+    }
+}

@@ -34,6 +34,7 @@ mod retry;
 pub mod rules;
 pub mod shared;
 pub mod snapshot;
+pub mod stored_source;
 pub mod task;
 #[cfg(test)]
 pub mod testing;

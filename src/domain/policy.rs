@@ -122,6 +122,15 @@ impl Policy {
         self.all_rules().any(|rules| rules.submitting.is_some())
     }
 
+    /// Whether settlehook makes any kind of call to the source.
+    pub fn is_called(&self) -> bool {
+        self.is_queried() || self.is_submitted_to() || self.is_cancelable() || self.catching_up.is_some()
+    }
+
+    pub fn is_caught_up_on_schedule(&self) -> bool {
+        self.catching_up.is_some_and(|settings| settings.every.is_some())
+    }
+
     pub fn is_cancelable(&self) -> bool {
         self.all_rules().any(|rules| rules.cancelling.is_some())
     }

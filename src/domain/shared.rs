@@ -6,6 +6,7 @@ use super::ids::SourceName;
 use super::pause::DeliveryPauses;
 use super::policy::Policy;
 use super::rate_limit::RateLimitState;
+use super::stored_source::{SourceMarks, StoredSource};
 use super::time::Time;
 
 /// One stored piece of shared state.
@@ -23,6 +24,8 @@ pub enum SharedState {
     DeliveryPauses(DeliveryPauses),
     BulkRun(BulkRun),
     EndedSession(EndedSession),
+    Source(StoredSource),
+    SourceMarks(SourceMarks),
 }
 
 /// An operator has signed out of a console session. This is kept until the session would have ended by itself.
@@ -65,7 +68,9 @@ state_kinds!(
     CatchUp(CatchUp),
     DeliveryPauses(DeliveryPauses),
     BulkRun(BulkRun),
-    EndedSession(EndedSession)
+    EndedSession(EndedSession),
+    Source(StoredSource),
+    SourceMarks(SourceMarks)
 );
 
 impl StateKind for SharedState {
@@ -87,6 +92,7 @@ impl SharedState {
             Self::DeliveryPauses(pauses) => pauses.expires_at(),
             Self::BulkRun(run) => Some(run.expires_at()),
             Self::EndedSession(session) => Some(session.expires_at),
+            Self::Source(_) | Self::SourceMarks(_) => None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`. They show no ids.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -51,13 +52,18 @@ pub async fn metrics(State(state): State<HttpState>) -> impl IntoResponse {
         add_summary(&mut gauges, summary);
     }
     let breakers = state.breakers.view();
-    let peers = [("client", breakers.clients), ("source", breakers.sources)].into_iter().flat_map(
-        |(peer, states)| {
-            states.into_iter().map(move |(name, state)| {
-                (vec![("peer", peer.into()), ("name", name)], (state == BreakerState::Open).into())
-            })
-        },
-    );
+    let config = state.config.get();
+    let mut sources: BTreeMap<_, _> =
+        config.templates.keys().map(|name| (name.clone(), BreakerState::Closed)).collect();
+    for (source, state) in breakers.sources {
+        let worst = sources.entry(config.label_of(&source).into()).or_insert(state);
+        *worst = state.max(*worst);
+    }
+    let peers = [("client", breakers.clients), ("source", sources)].into_iter().flat_map(|(peer, states)| {
+        states.into_iter().map(move |(name, state)| {
+            (vec![("peer", peer.into()), ("name", name)], (state == BreakerState::Open).into())
+        })
+    });
     gauges.add("breaker_open", "1 while this instance's circuit breaker is open", peers);
     ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], state.metrics.render(&gauges))
 }
@@ -68,11 +74,13 @@ fn add_peers(
     config: &Config,
     Summary { at, paused_clients, rate_limits, catch_ups, .. }: &Summary,
 ) {
-    let called = config.sources.values().filter(|source| source.is_called());
-    let pauses =
-        called.flat_map(|source| CallKind::ALL.iter().map(|calls| (source.name.to_string(), *calls)));
+    let called = config.policies().filter(|(_, policy)| policy.is_called());
+    let pauses = called.flat_map(|(source, _)| CallKind::ALL.iter().map(|calls| (source.to_owned(), *calls)));
     let pauses = pauses.map(|(source, calls)| {
-        let pause = rate_limits.iter().find(|pause| pause.source == source && pause.calls == calls);
+        let pause = rate_limits
+            .iter()
+            .filter(|pause| config.label_of(&pause.source) == source && pause.calls == calls)
+            .max_by_key(|pause| pause.until);
         let seconds = pause.map_or(0, |pause| pause.until.since(*at).as_secs_f64().ceil() as u64);
         (vec![("source", source), ("calls", calls.to_string())], seconds)
     });
@@ -81,11 +89,12 @@ fn add_peers(
         "Time for which a provider's rate limit still pauses calls",
         pauses,
     );
-    let listed = config.sources.values().filter(|source| source.event_list.is_some());
-    let runs = listed.map(|source| {
-        let has_failed =
-            catch_ups.iter().any(|run| run.source == *source.name && run.state == RunState::Failed);
-        (vec![("source", source.name.to_string())], has_failed.into())
+    let listed = config.policies().filter(|(_, policy)| policy.catching_up.is_some());
+    let runs = listed.map(|(source, _)| {
+        let has_failed = catch_ups
+            .iter()
+            .any(|run| config.label_of(&run.source) == source && run.state == RunState::Failed);
+        (vec![("source", source.to_owned())], has_failed.into())
     });
     gauges.add("catch_up_failed", "1 if the source's latest catch-up failed", runs);
     let paused = config.receiving().map(|recipient| {

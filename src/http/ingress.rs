@@ -16,6 +16,7 @@ use super::state::HttpState;
 use crate::domain::{Callback, Named, Outcome, WithBlobs};
 use crate::provider::{Batch, Decoded, Event, IngressResponse, RawRequest, ReceiveError, Received, Source};
 use crate::telemetry::{Rejection, clip};
+use crate::txn::Error;
 use crate::view::{Ack, BatchAck};
 
 struct Refused {
@@ -55,9 +56,13 @@ pub async fn answer(state: &HttpState, request: Request) -> Response {
     let rest = request.uri().path().strip_prefix("/hooks/").unwrap_or_default();
     let (name, path_suffix) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let name = percent_decode_str(name).decode_utf8_lossy();
-    let Some(source) = state.config.source(&name).ok().filter(|source| source.takes_callbacks()) else {
-        let problem = Problem::new(Code::UnknownSource, "no source of this name takes callbacks");
-        return refuse(state, &name, false, problem.into());
+    let source = match state.sources.get(&name).await {
+        Ok(source) if source.takes_callbacks() => source,
+        Ok(_) | Err(Error::Refused(_)) => {
+            let problem = Problem::new(Code::UnknownSource, "no source of this name takes callbacks");
+            return refuse(state, &name, false, problem.into());
+        }
+        Err(error) => return refuse(state, &name, state.sources.known(&name).is_some(), error.into()),
     };
     let path_suffix = path_suffix.to_owned();
     let (head, body) = request.into_parts();

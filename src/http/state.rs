@@ -20,6 +20,7 @@ use crate::service::operators::status::Status;
 use crate::service::outbox::notifications::Notifications;
 use crate::service::outbox::pauses::Pauses;
 use crate::service::outbox::pull::Pulls;
+use crate::service::sources::manage::SourceManager;
 use crate::service::tasks::tracking::Tasks;
 
 #[derive(Clone)]
@@ -63,5 +64,5 @@ macro_rules! parts {
 parts! {
     env: Env, tasks: Tasks, requests: Requests, pulls: Pulls, pauses: Pauses, notifications: Notifications,
     catch_ups: CatchUps, callbacks: Callbacks, search: Search, histories: Histories, conflicts: ConflictQueue, status: Status,
-    backups: Backups
+    backups: Backups, source_manager: SourceManager
 }

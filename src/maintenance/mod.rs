@@ -15,6 +15,6 @@ pub use export::Export;
 #[cfg(any(test, fuzzing))]
 pub use import::check_export;
 pub use import::import;
-pub use queues::{queue_counts, unserved};
+pub use queues::{Serving, queue_counts, unserved};
 pub use repair::repair;
 pub use sweep::sweep;

@@ -15,22 +15,24 @@ use crate::view::Unserved;
 /// case, because an instance of format 1 does not tell the store which queues have work.
 pub async fn queue_counts(
     store: &dyn Store,
-    config: &Config,
+    serving: &Serving<'_>,
     is_upgrading: bool,
 ) -> Result<Vec<(Queue, u64)>, StoreError> {
     let mut queues: BTreeSet<_> =
         store.queue_heads().await?.iter().filter_map(|(name, _)| Queue::from_name(name)).collect();
     if is_upgrading {
-        queues.extend(config.receiving().map(|recipient| Queue::Deliveries(recipient, DeliveryQueue::New)));
+        queues.extend(
+            serving.config.receiving().map(|recipient| Queue::Deliveries(recipient, DeliveryQueue::New)),
+        );
     }
-    queues.retain(|queue| matches!(queue, Queue::Deliveries(..)) || !is_served(queue, config));
+    queues.retain(|queue| matches!(queue, Queue::Deliveries(..)) || !serving.serves(queue));
     let count = async |queue: Queue| store.count(&queue.index()).await.map(|count| (queue, count));
     try_join_all(queues.into_iter().map(count).collect::<Vec<_>>()).await
 }
 
-pub fn unserved(counts: &[(Queue, u64)], config: &Config) -> Unserved {
+pub fn unserved(counts: &[(Queue, u64)], serving: &Serving) -> Unserved {
     let mut unserved = Unserved::default();
-    for (queue, count) in counts.iter().filter(|(queue, count)| *count > 0 && !is_served(queue, config)) {
+    for (queue, count) in counts.iter().filter(|(queue, count)| *count > 0 && !serving.serves(queue)) {
         let (by_name, name) = match queue {
             Queue::Expiry => continue,
             Queue::Deliveries(recipient, _) => (&mut unserved.notifications, recipient.to_string()),
@@ -45,15 +47,22 @@ pub fn unserved(counts: &[(Queue, u64)], config: &Config) -> Unserved {
     unserved
 }
 
-fn is_served(queue: &Queue, config: &Config) -> bool {
-    match queue {
-        // An open task of a source without `query` waits for its callback, which is no fault.
-        Queue::Expiry | Queue::Queries(_, QueryQueue::Unconfigured) => true,
-        Queue::Deadlines(source) => config.sources.contains_key(source),
-        Queue::Queries(source, _) => config.policy(source).is_queried(),
-        Queue::Submissions(source) => config.policy(source).is_submitted_to(),
-        Queue::Cancels(source) => config.policy(source).is_cancelable(),
-        Queue::CatchUp(source) => config.policy(source).catching_up.is_some(),
-        Queue::Deliveries(recipient, _) => config.recipients.receives(recipient),
+/// What one instance can do.
+pub struct Serving<'a> {
+    pub config: &'a Config,
+    /// Whether it has a usable source of this name.
+    pub has_source: &'a (dyn Fn(&str) -> bool + Sync),
+}
+
+impl Serving<'_> {
+    fn serves(&self, queue: &Queue) -> bool {
+        match queue {
+            // An open task of a source without `query` waits for its callback, which is no fault.
+            Queue::Expiry | Queue::Queries(_, QueryQueue::Unconfigured) => true,
+            Queue::Deliveries(recipient, _) => self.config.recipients.receives(recipient),
+            _ => queue.source().is_some_and(|name| {
+                (self.has_source)(name) && queue.is_worked_under(self.config.policy(name))
+            }),
+        }
     }
 }

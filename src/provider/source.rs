@@ -161,14 +161,6 @@ impl Source {
         !self.schemes.is_empty()
     }
 
-    /// Whether settlehook makes any kind of call to this source.
-    pub fn is_called(&self) -> bool {
-        self.policy.is_queried()
-            || self.policy.is_submitted_to()
-            || self.policy.is_cancelable()
-            || self.event_list.is_some()
-    }
-
     /// How a task of a kind is submitted: in that kind's own way, or else in the source's.
     pub fn submit(&self, kind: Option<&str>) -> Option<&Arc<Submit>> {
         self.mapping(kind).submit.as_ref().or(self.mapping.submit.as_ref())

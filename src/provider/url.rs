@@ -50,6 +50,18 @@ impl UrlTemplate {
         Ok(template)
     }
 
+    /// Puts a value from outside into the text of a URL, as one segment that is never read as a placeholder.
+    pub fn with_segment(text: &str, marker: &str, value: &str) -> Result<String, &'static str> {
+        let authority = text.split_once("://").and_then(|(_, rest)| rest.split(['/', '?']).next());
+        if authority.is_none_or(|authority| authority.contains(marker)) {
+            Err("cannot be a `value` here, because it would choose a URL's host")
+        } else if matches!(value, "." | "..") {
+            Err("cannot be a segment of a URL")
+        } else {
+            Ok(text.replace(marker, &utf8_percent_encode(value, ESCAPED).to_string()))
+        }
+    }
+
     pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
         self.pieces.iter().map(|(_, placeholder)| placeholder)
     }

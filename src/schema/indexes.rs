@@ -12,8 +12,8 @@ use crate::domain::message::DeliveryQueue;
 use crate::domain::notification::NotificationState;
 use crate::domain::shared::{SharedState, StateRecord};
 use crate::domain::task::QueryQueue;
-use crate::domain::{ConflictKind, Fingerprint, Hasher, Named, Recipient, Record, SourceName, Time};
-use crate::store::{Index, Key};
+use crate::domain::{ConflictKind, Fingerprint, Hasher, Named, Policy, Recipient, Record, SourceName, Time};
+use crate::store::{Direction, Index, Key, Range};
 
 pub const TASKS: Index = Index::list("tasks");
 pub const PENDING: Index = Index::list("pending");
@@ -24,6 +24,9 @@ pub const RESOLVED: Index = Index::list("resolved");
 pub const JOURNAL: Index = Index::list("journal");
 /// This finds records by a [`Term`].
 pub const LOOKUP: Index = Index::list("lookup");
+
+/// The stored sources. In place of a time, an entry has its source's group.
+pub const SOURCES: Index = Index::list("sources");
 
 pub type Entries = SmallVec<[(Index, Entry); 8]>;
 
@@ -92,6 +95,29 @@ impl Queue {
             .find(|queue| queue.index().name == index)
     }
 
+    pub fn source(&self) -> Option<&SourceName> {
+        match self {
+            Self::Expiry | Self::Deliveries(..) => None,
+            Self::Deadlines(source)
+            | Self::Queries(source, _)
+            | Self::Submissions(source)
+            | Self::Cancels(source)
+            | Self::CatchUp(source) => Some(source),
+        }
+    }
+
+    /// Whether a source with this policy has a worker for the queue.
+    pub fn is_worked_under(&self, policy: &Policy) -> bool {
+        match self {
+            Self::Expiry | Self::Deliveries(..) => false,
+            Self::Deadlines(_) => true,
+            Self::Queries(..) => policy.is_queried(),
+            Self::Submissions(_) => policy.is_submitted_to(),
+            Self::Cancels(_) => policy.is_cancelable(),
+            Self::CatchUp(_) => policy.catching_up.is_some(),
+        }
+    }
+
     pub fn of_source(source: &SourceName) -> [Self; 7] {
         let queries = |queue| Self::Queries(source.clone(), queue);
         [
@@ -117,7 +143,7 @@ pub fn open_of(kind: ConflictKind) -> Index {
 
 /// The index of a stored name, if this release knows it.
 pub fn by_name(name: &str) -> Option<Index> {
-    let lists = [TASKS, PENDING, DEAD, OPEN, RESOLVED, JOURNAL, LOOKUP].into_iter();
+    let lists = [TASKS, PENDING, DEAD, OPEN, RESOLVED, JOURNAL, LOOKUP, SOURCES].into_iter();
     let mut lists = lists.chain(ConflictKind::ALL.iter().map(|kind| open_of(*kind)));
     lists.find(|list| list.name == name).or_else(|| Some(Queue::from_name(name)?.index()))
 }
@@ -170,8 +196,20 @@ pub fn entries_of_state(key: Key, StateRecord { source, state }: &StateRecord) -
     let times = [(Queue::Expiry, state.expires_at()), (Queue::CatchUp(source.clone()), next_page)];
     let mut entries: Entries =
         times.into_iter().filter_map(|(queue, at)| Some((queue.index(), Entry::new(at?, key)))).collect();
+    if let SharedState::Source(_) = state {
+        entries.push((SOURCES, Entry::new(place_of_group(super::keys::group_of_source(key)), key)));
+    }
     entries.sort_unstable();
     entries
+}
+
+/// The part of [`SOURCES`] from one group to another, both included.
+pub fn sources_in_groups(first: u8, last: u8) -> Range {
+    Entry::between(None, place_of_group(first), place_of_group(last), Direction::Ascending)
+}
+
+fn place_of_group(group: u8) -> Time {
+    Time::from_millis(group.into())
 }
 
 /// A conflict's entry has the prefix and tag of its record, and its own id as the child.

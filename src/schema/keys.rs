@@ -17,6 +17,7 @@ pub const RATE_LIMIT: u8 = b'p';
 pub const CATCH_UP: u8 = b'c';
 const BULK_RUN: u8 = b'u';
 const ENDED_SESSION: u8 = b'o';
+pub const SOURCE: u8 = b'a';
 pub const BLOB: u8 = b'b';
 /// A large value of format 1.
 pub const V1_VALUE: u8 = b'v';
@@ -29,6 +30,19 @@ pub const UNFINISHED_IMPORT: Key = Key { prefix: [0; 16], tag: b'!', child: None
 
 /// One record has the pauses of all recipients, so that one read tells an instance of them.
 pub const DELIVERY_PAUSES: Key = Key { prefix: [0; 16], tag: b'h', child: None };
+
+pub const SOURCE_MARKS: Key = Key { prefix: [0; 16], tag: b'd', child: None };
+
+/// A stored source lies in the partition of [`SOURCE_MARKS`], so that one commit can change both.
+pub fn source(name: &str) -> Key {
+    let mut key = Key::new(SOURCE, Hasher::default().text(name));
+    key.prefix[0] = SOURCE_MARKS.partition();
+    key
+}
+
+pub fn group_of_source(key: Key) -> u8 {
+    key.prefix[1]
+}
 
 pub fn bulk_run(id: &str) -> Key {
     Key::new(BULK_RUN, Hasher::default().text(id))
@@ -111,5 +125,6 @@ pub fn is_blob(key: Key) -> bool {
 
 /// Whether the key holds state that instances share, and not a record about a task, a request or an event.
 pub fn is_shared_state(key: Key) -> bool {
-    matches!(key.tag, RATE_LIMIT | CATCH_UP | BULK_RUN | ENDED_SESSION) || key == DELIVERY_PAUSES
+    matches!(key.tag, RATE_LIMIT | CATCH_UP | BULK_RUN | ENDED_SESSION | SOURCE)
+        || matches!(key, DELIVERY_PAUSES | SOURCE_MARKS)
 }

@@ -73,13 +73,22 @@ impl Breakers {
         let config = self.config.get();
         let state = |peer| if self.of(peer).is_open() { BreakerState::Open } else { BreakerState::Closed };
         let queried = config.sources.values().filter(|source| source.policy.is_queried());
-        let queries: BTreeMap<_, _> = queried
+        let mut queries: BTreeMap<_, _> = queried
             .map(|source| (source.name.to_string(), state(Peer::Queries(source.name.clone()))))
             .collect();
         let submitted = config.sources.values().filter(|source| source.policy.is_submitted_to());
-        let submissions: BTreeMap<_, _> = submitted
+        let mut submissions: BTreeMap<_, _> = submitted
             .map(|source| (source.name.to_string(), state(Peer::Submissions(source.name.clone()))))
             .collect();
+        // Stored sources can be thousands, so only their open breakers are shown.
+        for peer in self.by_peer.keys_where(SharedBreaker::is_open) {
+            let (states, source) = match peer {
+                Peer::Queries(source) => (&mut queries, source),
+                Peer::Submissions(source) => (&mut submissions, source),
+                Peer::Recipient(_) => continue,
+            };
+            states.extend(config.template_of(&source).map(|_| (source.to_string(), BreakerState::Open)));
+        }
         let mut sources = queries.clone();
         for (name, state) in &submissions {
             sources

@@ -199,3 +199,20 @@ pub fn bad_cursor() -> Refusal {
 pub fn passes(wanted: &Option<String>, found: Option<&str>) -> bool {
     wanted.is_none() || wanted.as_deref() == found
 }
+
+filter! {
+    /// Sources are always listed in the order of their names. `since` and `until` go by their creation.
+    pub struct SourceFilter {
+        pub template: Option<String>,
+        /// A part of the name, in any case.
+        pub text: Option<String>,
+    }
+}
+
+impl SourceFilter {
+    pub fn matches(&self, name: &crate::domain::SourceName, created_at: Time) -> bool {
+        passes(&self.template, Some(name.template()))
+            && self.text.as_ref().is_none_or(|text| name.to_lowercase().contains(&text.to_lowercase()))
+            && self.window().includes(created_at)
+    }
+}

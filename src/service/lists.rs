@@ -7,7 +7,8 @@ use std::sync::Arc;
 use derive_new::new;
 
 use super::filters::{Paging, Window};
-use super::live_config::LiveConfig;
+use crate::service::sources::lookup::Sources;
+
 use super::readiness::Readiness;
 use crate::domain::{Fingerprint, SourceName, TaskId, Time};
 use crate::schema::indexes::Term;
@@ -21,6 +22,7 @@ use crate::view::Page;
 const MAX_EXAMINED: usize = 5000;
 const MAX_PAGE_BYTES: usize = 8 << 20;
 const BATCH: usize = 128;
+const KEYS_AT_ONCE: usize = 512;
 
 /// Where a page takes its entries from.
 #[derive(Clone)]
@@ -50,7 +52,7 @@ pub struct Row<T> {
 #[derive(new)]
 pub struct Lists {
     storage: Arc<Storage>,
-    config: Arc<LiveConfig>,
+    sources: Arc<Sources>,
     readiness: Arc<Readiness>,
 }
 
@@ -131,10 +133,7 @@ impl Lists {
     /// of notifications that it had no room for. Without `source`, the task may be of any configured one.
     pub async fn keys_of_task(&self, source: Option<&SourceName>, task_id: &TaskId) -> Result<Vec<Key>> {
         self.readiness.await_upgrade().await?;
-        let mut keys: Vec<_> = match source {
-            Some(source) => vec![keys::task(source, task_id)],
-            None => self.config.get().sources.keys().map(|source| keys::task(source, task_id)).collect(),
-        };
+        let mut keys = self.own_keys(source, task_id).await?;
         let term = Term::TaskId(task_id).hash();
         let mut range = Entry::between(Some(term), Time::default(), Time::MAX, Direction::Ascending);
         loop {
@@ -146,16 +145,31 @@ impl Lists {
         }
     }
 
+    /// The keys at which a task's own record can lie. Without `source`, there is one for each source.
+    pub async fn own_keys(&self, source: Option<&SourceName>, task_id: &TaskId) -> Result<Vec<Key>> {
+        let sources = match source {
+            Some(source) => vec![source.clone()],
+            None => self.sources.names().await?,
+        };
+        Ok(sources.iter().map(|source| keys::task(source, task_id)).collect())
+    }
+
+    /// The records at these keys that are stored and can be read.
+    pub async fn existing(&self, keys: &[Key]) -> Result<Vec<LoadedRecord>> {
+        let mut records = Vec::new();
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            records.extend(self.storage.load_usable(keys).await?.into_iter().flatten());
+        }
+        Ok(records)
+    }
+
     /// The records of a task that can be read.
     pub async fn records_of_task(
         &self,
         source: Option<&SourceName>,
         task_id: &TaskId,
     ) -> Result<Vec<LoadedRecord>> {
-        let mut records = Vec::new();
-        for keys in self.keys_of_task(source, task_id).await?.chunks(BATCH) {
-            records.extend(self.storage.load_usable(keys).await?.into_iter().flatten());
-        }
+        let mut records = self.existing(&self.keys_of_task(source, task_id).await?).await?;
         records.retain(|LoadedRecord { record, .. }| {
             record.owning_task_id() == Some(task_id) && source.is_none_or(|source| source == record.source())
         });

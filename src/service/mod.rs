@@ -27,6 +27,7 @@ pub mod readiness;
 mod records;
 mod registry;
 mod services;
+pub mod sources;
 mod states;
 pub mod tasks;
 mod waiters;

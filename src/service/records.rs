@@ -8,11 +8,13 @@ use derive_new::new;
 use futures_util::TryFutureExt;
 
 use super::live_config::LiveConfig;
+use crate::service::sources::lookup::Sources;
+
 use crate::config::Config;
 use crate::domain::{Context, NotificationId, Record, Refusal, SourceName, TaskId, Time};
 use crate::env::Env;
 use crate::json::Json;
-use crate::provider::Source;
+
 use crate::schema::keys;
 use crate::service::outbox::hand_off::HandOff;
 use crate::txn::{Error, LoadedRecord, Result, Storage, Transactions, Update, WhenFull};
@@ -24,6 +26,7 @@ pub struct Records {
     pub env: Arc<Env>,
     pub storage: Arc<Storage>,
     config: Arc<LiveConfig>,
+    pub sources: Arc<Sources>,
     transactions: Arc<Transactions>,
     hand_off: Arc<HandOff>,
 }
@@ -31,10 +34,6 @@ pub struct Records {
 impl Records {
     pub fn config(&self) -> Arc<Config> {
         self.config.get()
-    }
-
-    pub fn source(&self, name: &str) -> Result<Arc<Source>, Refusal> {
-        self.config.source(name)
     }
 
     pub fn now(&self) -> Time {

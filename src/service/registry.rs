@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// A value is made on first use, and outlives a reload. Keys come only from configs, which bounds their number.
+/// A value is made on first use, and outlives a reload. Keys are the names of sources and clients, which bounds their number.
 pub struct Registry<K, V>(Mutex<BTreeMap<K, Arc<V>>>);
 
 impl<K, V> Default for Registry<K, V> {
@@ -17,5 +17,9 @@ impl<K, V> Default for Registry<K, V> {
 impl<K: Ord + Clone, V: Default> Registry<K, V> {
     pub fn get(&self, key: &K) -> Arc<V> {
         self.0.lock().entry(key.clone()).or_default().clone()
+    }
+
+    pub fn keys_where(&self, wanted: impl Fn(&V) -> bool) -> Vec<K> {
+        self.0.lock().iter().filter(|(_, value)| wanted(value)).map(|(key, _)| key.clone()).collect()
     }
 }

@@ -34,6 +34,8 @@ use crate::service::outbox::notifications::Notifications;
 use crate::service::outbox::pauses::Pauses;
 use crate::service::outbox::pull::Pulls;
 use crate::service::outbox::push::Pushes;
+use crate::service::sources::lookup::Sources;
+use crate::service::sources::manage::SourceManager;
 use crate::service::tasks::timers::Timers;
 use crate::service::tasks::tracking::Tasks;
 use crate::telemetry::Metrics;
@@ -45,6 +47,8 @@ pub struct Services {
     pub metrics: Arc<Metrics>,
     pub storage: Arc<Storage>,
     pub config: Arc<LiveConfig>,
+    pub sources: Arc<Sources>,
+    pub source_manager: Arc<SourceManager>,
     pub readiness: Arc<Readiness>,
     pub breakers: Arc<Breakers>,
     pub verifier: Arc<Verifier>,
@@ -83,18 +87,19 @@ macro_rules! build {
 impl Services {
     pub fn start(env: Env, config: Config) -> Self {
         let (env, metrics) = (Arc::new(env), Arc::new(Metrics::default()));
-        let config = Arc::new(LiveConfig::new(env.clone(), config));
+        let config = Arc::new(LiveConfig::new(env.clone(), metrics.clone(), config));
         build! {
             storage = Storage(env, metrics);
-            transactions = Transactions(storage);
+            sources = Sources(storage, config);
+            transactions = Transactions(storage, sources);
             readiness = Readiness(storage);
             breakers = Breakers(env, config);
             waiters = Waiters(storage, readiness);
-            lists = Lists(storage, config, readiness);
+            lists = Lists(storage, sources, readiness);
             states = States(env, storage, config, transactions, readiness);
             pauses = Pauses(states, breakers, readiness);
             hand_off = HandOff(env, pauses);
-            records = Records(env, storage, config, transactions, hand_off);
+            records = Records(env, storage, config, sources, transactions, hand_off);
 
             claims = Claims(records);
             verifier = Verifier(env, metrics);
@@ -108,9 +113,10 @@ impl Services {
             submissions = Submissions(records, claims);
             queries = Queries(records);
             cancels = Cancels(records);
-            throttles = Throttles(states);
+            throttles = Throttles(states, sources);
             provider_client = ProviderClient(env, metrics, throttles);
-            catch_ups = CatchUps(states);
+            catch_ups = CatchUps(states, sources);
+            source_manager = SourceManager(states, sources);
             callbacks = Callbacks(records, lists, ingest);
             search = Search(records, lists, tasks, requests, callbacks);
             histories = Histories(records, lists, hand_off);
@@ -118,13 +124,15 @@ impl Services {
             bulk_runs = BulkRuns(states, readiness, conflicts, notifications, callbacks);
             sessions = Sessions(states);
             backups = Backups(storage);
-            status = Status(storage, config, readiness, breakers, pauses, throttles, catch_ups);
+            status = Status(storage, sources, readiness, breakers, pauses, throttles, catch_ups);
         }
         Self {
             env,
             metrics,
             storage,
             config,
+            sources,
+            source_manager,
             readiness,
             breakers,
             verifier,

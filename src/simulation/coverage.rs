@@ -67,8 +67,12 @@ impl Counts {
         let kinds = <crate::domain::ConflictKind as crate::domain::Named>::ALL
             .iter()
             .map(|kind| format!("conflict: {kind}"));
-        let wanted =
-            plots.into_iter().chain(features).chain(answers).chain(kinds).chain([CHECKED_IN_FULL.into()]);
+        let wanted = plots
+            .into_iter()
+            .chain(features)
+            .chain(answers)
+            .chain(kinds)
+            .chain([CHECKED_IN_FULL.into(), super::merchants::FEATURE.into()]);
         wanted.filter(|name| !self.reached.contains_key(name)).collect()
     }
 }

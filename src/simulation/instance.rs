@@ -107,7 +107,15 @@ pub fn config(knows_all: bool) -> Config {
     } else {
         text += &format!("[sources.payouts]\n{source}");
     }
-    Config::parse(&format!("alerts = {}\n{text}\n{for_cases}", notify("alerts")), ".").unwrap()
+    Config::parse(
+        &format!(
+            "alerts = {}\n{text}\n{for_cases}\n{}",
+            notify("alerts"),
+            super::merchants::config(knows_all)
+        ),
+        ".",
+    )
+    .unwrap()
 }
 
 impl Instance {
@@ -199,6 +207,7 @@ impl Transport for Network {
             if self.step() {
                 reply = match call.url.host().unwrap().trim_end_matches(".test") {
                     "provider" => provider::answer(world, &call),
+                    "merchants" => self::reply(200, &serde_json::json!({ "status": "succeeded" })),
                     "cases" => super::case_peers::answer(world, &call),
                     client => application::answer(world, client, &call),
                 };

@@ -11,6 +11,7 @@
 //! | `instance`, `faults` | The instances with their links to the store; what is done to them |
 //! | `provider`, `debits`, `application`, `operator` | The peers |
 //! | `cases`, `case_peers`, `case_model` | A short story for each further feature, with its own invariant |
+//! | `merchants` | The life of a source that is made at run time |
 //! | `coverage` | What the runs have reached |
 //! | `format_1` | Tasks that the store has from before the upgrade |
 //! | `model`, `audit` | The promises: as each thing happens, and once all has drained |
@@ -25,6 +26,7 @@ mod debits;
 mod faults;
 mod format_1;
 mod instance;
+mod merchants;
 mod model;
 mod operator;
 mod provider;

@@ -128,7 +128,7 @@ pub async fn send(world: &World, source: &str, body: &str) -> Answer {
     }
 }
 
-async fn post(world: &World, source: &str, body: &str, secret: &[u8]) -> Answer {
+pub async fn post(world: &World, source: &str, body: &str, secret: &[u8]) -> Answer {
     let at = world.true_time().millis() / 1000;
     let mac = Hmac::<sha2::Sha256>::new_from_slice(secret)
         .unwrap()

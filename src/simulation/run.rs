@@ -155,6 +155,11 @@ impl Run {
         for _ in 0..size.div_ceil(3).min(40) {
             world.activities.spawn(Actors::begin(&world).play(world.millis(0..=8000)));
         }
+        for number in 0..size.min(3) {
+            world
+                .activities
+                .spawn(super::merchants::play(world.clone(), format!("merchant.{first}-{number}")));
+        }
         let cases = first_case..world.cases().len();
         for task in std::mem::take(&mut self.unfinished) {
             world.activities.spawn(go_on(world.clone(), task));
@@ -276,9 +281,9 @@ impl Run {
         case_peers::dismiss_conflicts(&self.world).await;
         self.pass(REMEMBER + DAY).await;
         let left: Vec<_> = self.world.contents().values.keys().copied().collect();
-        if let Some(key) =
-            left.into_iter().find(|key| key.tag != keys::RATE_LIMIT && *key != keys::DELIVERY_PAUSES)
-        {
+        if let Some(key) = left.into_iter().find(|key| {
+            key.tag != keys::RATE_LIMIT && ![keys::DELIVERY_PAUSES, keys::SOURCE_MARKS].contains(key)
+        }) {
             let task = (0..self.world.task_count())
                 .find(|task| faults::keys_of(&self.world, *task).iter().any(|own| own.prefix == key.prefix));
             self.world.fail(

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::encoding::{EncodeLabelValue, LabelValueEncoder};
@@ -11,6 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use smol_str::SmolStr;
+use std::collections::BTreeSet;
 
 use super::limits::{Limit, LimitLog};
 use super::recent::{Activity, Recent, Rejection};
@@ -34,6 +36,8 @@ pub struct Metrics {
     commit: Histogram,
     reload_failed: Gauge,
     recent: Mutex<Recent>,
+    /// The names in the config that hold a dot. Any other such name is that of a stored source.
+    dotted_names: ArcSwap<BTreeSet<String>>,
 }
 
 /// Counters by a name and a word.
@@ -137,6 +141,7 @@ impl Default for Metrics {
             reload_failed,
             registry,
             recent: Mutex::default(),
+            dotted_names: ArcSwap::default(),
         }
     }
 }
@@ -144,8 +149,21 @@ impl Default for Metrics {
 impl Metrics {
     pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
+    pub fn set_configured_names<'a>(&self, names: impl Iterator<Item = &'a str>) {
+        self.dotted_names
+            .store(names.filter(|name| name.contains('.')).map(String::from).collect::<BTreeSet<_>>().into());
+    }
+
+    /// Stored sources are counted under their template, because there can be thousands of them.
+    fn label<'a>(&self, name: &'a str) -> &'a str {
+        name.split_once('.')
+            .filter(|_| !self.dotted_names.load().contains(name))
+            .map_or(name, |(template, _)| template)
+    }
+
     /// `name` is the source, client or port that met the limit, or empty.
     pub fn limit_reached(&self, limit: Limit, name: &str) {
+        let name = self.label(name);
         self.limits.add(name, limit.name());
         self.limit_log.lock().note(limit, name);
     }
@@ -157,6 +175,7 @@ impl Metrics {
     }
 
     pub fn callback(&self, source: &str, outcome: Outcome, took: Duration, now: Time) {
+        let source = self.label(source);
         self.callbacks.add(source, outcome.name());
         self.acknowledgement.observe(took.as_secs_f64());
         self.recent.lock().accepted(source, outcome, now);
@@ -164,7 +183,7 @@ impl Metrics {
 
     /// A source that is not `configured` gets an empty label.
     pub fn refusal(&self, rejection: Rejection, configured: bool) {
-        let source = if configured { rejection.source.clone() } else { String::new() };
+        let source = if configured { self.label(&rejection.source).to_owned() } else { String::new() };
         self.refusals.add(&source, rejection.code);
         self.recent.lock().refused(&source, rejection);
     }
@@ -183,15 +202,15 @@ impl Metrics {
     }
 
     pub fn query(&self, source: &str, outcome: &'static str) {
-        self.queries.add(source, outcome);
+        self.queries.add(self.label(source), outcome);
     }
 
     pub fn submission(&self, source: &str, end: &'static str) {
-        self.submissions.add(source, end);
+        self.submissions.add(self.label(source), end);
     }
 
     pub fn rate_limited(&self, source: &str, calls: &'static str) {
-        self.rate_limits.add(source, calls);
+        self.rate_limits.add(self.label(source), calls);
     }
 
     pub fn rejections(&self) -> Vec<Rejection> {

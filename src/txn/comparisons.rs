@@ -3,14 +3,21 @@
 //! Answering means reading, unpacking and comparing, which must not hold up a group commit. So a mutation that
 //! asks something new is thrown away. Its caller makes the comparison, and has the mutation run again.
 
-use crate::config::Config;
+use std::sync::Arc;
+
 use crate::domain::Expectation;
 use crate::domain::Unmet;
 use crate::domain::{Arrival, Fingerprint, Payload, Reading, WithBlobs};
 use crate::json::Document;
 use crate::json::{Json, Pointer, differences};
-use crate::provider::Event;
+use crate::provider::{Event, Source};
 use crate::schema::{BadRecord, Contents};
+
+/// Reading a stored callback again takes its source's own keys and account.
+pub trait SourceLookup: Send + Sync {
+    /// The source as far as this instance knows it, without a look at the store.
+    fn find(&self, name: &str) -> Option<Arc<Source>>;
+}
 
 #[derive(Clone, PartialEq)]
 pub enum Comparison {
@@ -56,7 +63,7 @@ impl Comparison {
     pub fn make(
         &self,
         contents: &Contents,
-        config: &Config,
+        sources: &dyn SourceLookup,
         source: &str,
     ) -> Result<WithBlobs<ComparisonResult>, BadRecord> {
         let is_so = match self {
@@ -81,7 +88,7 @@ impl Comparison {
                 return Ok(WithBlobs { value: ComparisonResult::Unmet(unmet), blobs: Vec::new() });
             }
             Self::ReadAs(arrival, kind) => {
-                if let Some((source, body)) = config.sources.get(source).zip(arrival.body)
+                if let Some((source, body)) = sources.find(source).zip(arrival.body)
                     && let Some(WithBlobs { value: Event::Callback(callback), blobs }) =
                         source.read_again(arrival, contents.bytes(body)?).into_only_event()
                     && let Some(report) = callback.report()

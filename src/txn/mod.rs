@@ -20,6 +20,7 @@ mod transactions;
 mod update;
 mod upgrade;
 
+pub use comparisons::SourceLookup;
 pub use error::{Error, Result, unless_unusable};
 pub use retry::retry_store;
 pub use storage::{LoadedRecord, Storage};

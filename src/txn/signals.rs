@@ -1,9 +1,9 @@
 //! Tells workers that a queue has work, and waiting callers that a record has changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::store::{Key, Version};
 
@@ -12,8 +12,11 @@ const MAX_RECORDS: usize = 4096;
 
 #[derive(Default)]
 pub struct Signals {
-    /// These are by the name of the queue's index. Only queues from a config are ever subscribed to.
+    /// These are by the name of the queue's index.
     queues: Mutex<BTreeMap<String, watch::Sender<()>>>,
+    /// The queues that were woken while no worker listened, and that may be those of a stored source.
+    unheard: Mutex<BTreeSet<String>>,
+    has_unheard: Notify,
     /// Each record that someone waits for, with the version that was last seen of it.
     records: Mutex<BTreeMap<Key, watch::Sender<Option<Version>>>>,
 }
@@ -24,9 +27,17 @@ impl Signals {
     }
 
     pub fn wake_queue(&self, name: &str) {
-        if let Some(wakeup) = self.queues.lock().get(name) {
-            wakeup.send_replace(());
+        let is_heard = self.queues.lock().get(name).is_some_and(|wakeup| wakeup.send(()).is_ok());
+        if !is_heard && name.contains('.') {
+            self.unheard.lock().insert(name.into());
+            self.has_unheard.notify_one();
         }
+    }
+
+    /// Waits for queues that were woken while no worker listened.
+    pub async fn unheard_queues(&self) -> BTreeSet<String> {
+        self.has_unheard.notified().await;
+        std::mem::take(&mut self.unheard.lock())
     }
 
     pub fn subscribe_to_record(&self, key: Key) -> watch::Receiver<Option<Version>> {

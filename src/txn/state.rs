@@ -8,7 +8,9 @@ use super::update::Update;
 use crate::config::Config;
 use crate::domain::Refusal;
 use crate::domain::shared::{StateContext, StateKind, StateRecord};
-use crate::schema::{decode_state, indexes, v2};
+use crate::domain::stored_source::SourceMarks;
+use crate::schema::{decode_state, indexes, keys, v2};
+use crate::store::Key;
 
 pub struct StateTransaction<S, F> {
     pub update: Update,
@@ -46,10 +48,23 @@ where
         let record = state.map(|state| StateRecord { source, state: state.into_state() });
         let value = record.as_ref().map(|record| v2::encode_state(*key, record));
         if value.as_ref() != old_value {
+            if key.tag == keys::SOURCE {
+                mark_change(scope, *key, value.as_deref().unwrap_or_default());
+            }
             scope.write(*key, value);
             let entries = record.map(|record| indexes::entries_of_state(*key, &record));
             scope.replace_entries(&old_entries, &entries.unwrap_or_default());
         }
         Ok(output)
     }
+}
+
+/// Marks that cannot be read are begun anew, which makes every instance read all sources again.
+fn mark_change(scope: &Scope, source: Key, change: &[u8]) {
+    let stored =
+        scope.read(keys::SOURCE_MARKS).and_then(|value| decode_state(keys::SOURCE_MARKS, value).ok());
+    let mut marks = stored.and_then(|(record, _)| SourceMarks::from_state(record.state)).unwrap_or_default();
+    marks.note_change(keys::group_of_source(source), change);
+    let record = StateRecord { source: Default::default(), state: marks.into_state() };
+    scope.write(keys::SOURCE_MARKS, Some(v2::encode_state(keys::SOURCE_MARKS, &record)));
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::comparisons::Comparison;
+use super::comparisons::{Comparison, SourceLookup};
 use super::error::{Error, Result};
 use super::group::{Job, Tried, run_committer};
 use super::record::RecordTransaction;
@@ -31,6 +31,7 @@ const MAX_ROUNDS: usize = 64;
 /// The committers end when this is dropped.
 pub struct Transactions {
     storage: Arc<Storage>,
+    sources: Arc<dyn SourceLookup>,
     committers: Vec<mpsc::Sender<Box<dyn Job>>>,
 }
 
@@ -79,7 +80,7 @@ impl<T: Transaction> Pending<T> {
 
 impl Transactions {
     /// Starts the committers.
-    pub fn new(storage: Arc<Storage>) -> Self {
+    pub fn new(storage: Arc<Storage>, sources: Arc<dyn SourceLookup>) -> Self {
         let start_one = |_| {
             let (sender, jobs) = mpsc::channel(MAX_WAITING);
             tokio::spawn(run_committer(storage.clone(), jobs));
@@ -88,6 +89,7 @@ impl Transactions {
         Self {
             committers: (0..storage.env.store.capabilities().parallel_commits).map(start_one).collect(),
             storage,
+            sources,
         }
     }
 
@@ -172,7 +174,7 @@ impl Transactions {
 
     async fn load_and_compare<F>(
         &self,
-        RecordTransaction { update, config, compared, .. }: &mut RecordTransaction<F>,
+        RecordTransaction { update, compared, .. }: &mut RecordTransaction<F>,
         stored: Box<LoadedRecord>,
         comparisons: Vec<Comparison>,
         copies: Vec<BlobId>,
@@ -185,12 +187,11 @@ impl Transactions {
                 new.into_iter().filter_map(|id| Some((id, update.blobs.get(id)?.clone()))).collect();
             blobs.append(self.storage.fetch(&stored, old).await?);
 
-            let (asked, config, key, source) =
-                (comparison.clone(), config.clone(), stored.key, stored.record.source().clone());
-            let result = self
-                .storage
-                .env
-                .compute(blobs.size(), move || asked.make(&Contents::unpack(key, &blobs), &config, &source));
+            let (asked, sources, key, source) =
+                (comparison.clone(), self.sources.clone(), stored.key, stored.record.source().clone());
+            let result = self.storage.env.compute(blobs.size(), move || {
+                asked.make(&Contents::unpack(key, &blobs), &*sources, &source)
+            });
             let result = result.await.map_err(|bad| self.storage.bad(bad))?;
             update.blobs.append(self.storage.pack(result.blobs).await);
             compared.push((comparison, result.value));

@@ -8,6 +8,7 @@ pub mod ids;
 mod message;
 mod notification;
 mod page;
+mod source;
 mod summary;
 mod task;
 mod timeline;
@@ -20,6 +21,7 @@ pub use conflict::{BulkView, ConflictState, ConflictView, ParkedView, SideView};
 pub use message::{EventBody, render_message};
 pub use notification::{NotificationView, PulledView, ReceiptOutcome, ReceiptView, ReplayedView, subject_of};
 pub use page::{Items, Page};
+pub use source::{ReencryptedView, SourceView};
 pub use summary::{
     Backlog, BadRecordCounts, BreakerState, BreakersView, ConflictCounts, PauseView, RateLimitView,
     RejectionView, StoreView, Summary, Unserved,

@@ -129,7 +129,7 @@ pub struct BadRecordCounts {
 #[serde(rename_all = "camelCase")]
 #[schema(as = Durability)]
 pub struct StoreView {
-    /// `embedded`, `standalone`, `sentinel` or `cluster`.
+    /// `embedded`, `postgres`, or for Redis `standalone`, `sentinel` or `cluster`.
     pub kind: &'static str,
     pub durability: DurabilityLevel,
     pub detail: String,

@@ -8,8 +8,8 @@ use tracing::{info, warn};
 use super::context::WorkerContext;
 use super::due_queue::DueQueue;
 use super::provider_calls::ProviderAccess;
-use crate::domain::CallKind;
 use crate::domain::catch_up::{PageResult, Run, RunState};
+use crate::domain::{CallKind, SourceName};
 use crate::schema::Queue;
 use crate::service::Services;
 use crate::service::calls::catch_up::CatchUps;
@@ -28,19 +28,19 @@ struct Reader {
 pub fn start(cx: &WorkerContext, services: &Services, provider: &Arc<ProviderAccess>) {
     let (catch_ups, ingest) = (services.catch_ups.clone(), services.ingest.clone());
     let reader = Arc::new(Reader { cx: cx.clone(), provider: provider.clone(), catch_ups, ingest });
-    cx.spawn_loop(reader.clone().schedule());
+
     cx.spawn_loop(reader.read_pages());
 }
 
-impl Reader {
-    async fn schedule(self: Arc<Self>) {
-        let source = &self.provider.source;
-        while source.policy.catching_up.is_some_and(|settings| settings.every.is_some()) {
-            let next = self.catch_ups.start_scheduled(&source.name).await.ok().flatten();
-            tokio::time::sleep(next.map_or(PAUSE_AFTER_FAILURE, |next| next.since(self.cx.now()))).await;
-        }
+/// Begins the scheduled runs of a source of the config file.
+pub async fn schedule(cx: WorkerContext, catch_ups: Arc<CatchUps>, source: SourceName) {
+    loop {
+        let next = catch_ups.start_scheduled(&source).await.ok().flatten();
+        tokio::time::sleep(next.map_or(PAUSE_AFTER_FAILURE, |next| next.since(cx.now()))).await;
     }
+}
 
+impl Reader {
     async fn read_pages(self: Arc<Self>) {
         let mut queue = DueQueue::new(&self.cx.storage, Queue::CatchUp(self.provider.source.name.clone()));
         loop {

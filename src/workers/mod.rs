@@ -13,6 +13,7 @@ mod provider_calls;
 mod push;
 mod run;
 mod scheduler;
+mod sources;
 mod store_watch;
 mod submission;
 mod timers;

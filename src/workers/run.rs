@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use super::context::WorkerContext;
-use super::provider_calls::ProviderAccess;
-use super::{cancelling, catch_up, delivery, polling, scheduler, store_watch, submission, timers, upgrade};
+
+use super::{catch_up, delivery, scheduler, sources, store_watch, timers, upgrade};
 use crate::service::Services;
 use crate::service::outbox::hand_off::HandOff;
 use crate::store::StoreError;
@@ -57,8 +57,8 @@ pub async fn run(services: Arc<Services>) -> Result<(), StoreError> {
     Ok(())
 }
 
-fn start(cx: &WorkerContext, services: &Services) {
-    let Services { storage, readiness, timers, .. } = services;
+fn start(cx: &WorkerContext, services: &Arc<Services>) {
+    let Services { storage, readiness, timers, .. } = &**services;
     let config = services.config.get();
     let watched = storage.clone();
     cx.spawn_loop(async move { watched.watch_records().await });
@@ -67,21 +67,17 @@ fn start(cx: &WorkerContext, services: &Services) {
     cx.spawn_loop(timers::expire(storage.clone(), timers.clone()));
     delivery::start(cx, services, &config);
     for source in config.sources.values() {
-        cx.spawn_loop(timers::run_deadlines(storage.clone(), timers.clone(), source.name.clone()));
-        let provider = Arc::new(ProviderAccess::new(cx, services, source));
-        if source.policy.is_queried() {
-            polling::start(cx, services, &provider);
+        sources::start(cx, services, source);
+        if source.policy.is_caught_up_on_schedule() {
+            cx.spawn_loop(catch_up::schedule(cx.clone(), services.catch_ups.clone(), source.name.clone()));
         }
-        if source.policy.is_cancelable() {
-            cancelling::start(cx, services, &provider);
-        }
-        if source.event_list.is_some() {
-            catch_up::start(cx, services, &provider);
-        }
-        // Without `submit`, a source's requests wait for an instance that has it.
-        if source.policy.is_submitted_to() {
-            submission::start(cx, services, &provider);
-        }
+    }
+    if !config.templates.is_empty() {
+        cx.spawn_loop(services.sources.clone().watch());
+        cx.spawn_loop(sources::start_on_demand(cx.clone(), services.clone(), config.clone()));
+    }
+    if config.templates.values().any(|template| template.policy.is_caught_up_on_schedule()) {
+        cx.spawn_loop(sources::schedule_catch_ups(cx.clone(), services.clone(), config.clone()));
     }
     cx.spawn_loop(scheduler::run(storage.clone(), services.queries.clone(), config));
 }

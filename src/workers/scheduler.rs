@@ -24,6 +24,7 @@ const TICK: Duration = Duration::from_millis(500);
 const WOKEN_IN_TURN: usize = 3;
 /// Every so many ticks, the query queues are searched for entries that lie too far ahead.
 const TICKS_PER_REVIEW: usize = 10;
+const REVIEWED_AT_ONCE: usize = 64;
 
 pub async fn run(storage: Arc<Storage>, queries: Arc<Queries>, config: Arc<Config>) {
     let signals = &storage.signals;
@@ -39,7 +40,9 @@ pub async fn run(storage: Arc<Storage>, queries: Arc<Queries>, config: Arc<Confi
         heads.iter().filter(|(_, due)| *due <= soon).for_each(|(name, _)| signals.wake_queue(name));
         turns.by_ref().take(WOKEN_IN_TURN).for_each(|name| signals.wake_queue(name));
         if tick % TICKS_PER_REVIEW == 0 {
-            for (name, _) in &heads {
+            // With thousands of stored sources, each review takes only the next few of their queues.
+            let skipped = (tick / TICKS_PER_REVIEW * REVIEWED_AT_ONCE) % heads.len().max(1);
+            for (name, _) in heads.iter().cycle().skip(skipped).take(REVIEWED_AT_ONCE.min(heads.len())) {
                 if let Some(Queue::Queries(source, kind @ (QueryQueue::Routine | QueryQueue::Urgent))) =
                     Queue::from_name(name)
                 {

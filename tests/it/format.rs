@@ -151,7 +151,7 @@ async fn todays_store_holds_every_kind_of_record(world: World) {
         world.node().run::<()>("SAVE");
         std::fs::copy(world.node().dir.path().join("dump.rdb"), out.join("format.rdb")).unwrap();
     } else if world.postgres.is_none() {
- gzip("-9nc", &world.dir.path().join("data/settlehook.redb"), &out.join("format.redb.gz"));
+        gzip("-9nc", &world.dir.path().join("data/settlehook.redb"), &out.join("format.redb.gz"));
     }
     verify(&world).await;
 }

@@ -23,7 +23,11 @@ async fn a_viewer_reads_and_is_refused_every_change() {
             let line = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
             for token in ["viewer-token", "new-viewer-token"] {
                 let reply = server.call(token, &line, json!({})).await;
-                assert_eq!(reply.gist() == "403 forbidden", method != "get" || path == "/admin/export", "{line}: {reply:?}");
+                assert_eq!(
+                    reply.gist() == "403 forbidden",
+                    method != "get" || path == "/admin/export",
+                    "{line}: {reply:?}"
+                );
                 assert_ne!(reply.status, 401);
                 refused += usize::from(reply.status == 403);
             }

@@ -8,6 +8,7 @@ mod clients;
 mod conflicts;
 mod fields;
 mod notifications;
+mod sources;
 mod status;
 mod tasks;
 
@@ -33,6 +34,10 @@ pub enum Command {
     Notifications(Group<notifications::Command>),
     /// Pause and resume a client's deliveries
     Clients(Group<clients::Command>),
+    /// List the sources that platforms have made from templates
+    Sources(Group<sources::Command>),
+    /// Move the values of all such sources to the first encryption key; instances can go on running
+    Reencrypt(Connection),
     /// Read a provider's own list of events, for callbacks that never came
     CatchUp(catch_up::Args),
 }
@@ -55,6 +60,8 @@ pub async fn run(config: &ConfigOrigin, command: Command) -> CliResult {
             notifications::run(&group.connection.open(config)?, group.command).await
         }
         Command::Clients(group) => clients::run(&group.connection.open(config)?, group.command).await,
+        Command::Sources(group) => sources::run(&group.connection.open(config)?, group.command).await,
+        Command::Reencrypt(connection) => sources::reencrypt(config, connection).await,
         Command::CatchUp(args) => catch_up::run(&args.connection.open(config)?, &args).await,
     }
 }

@@ -2,6 +2,7 @@
 
 mod pull;
 mod requests;
+mod sources;
 mod tasks;
 mod trace;
 
@@ -10,5 +11,5 @@ use utoipa_axum::router::OpenApiRouter;
 use super::state::HttpState;
 
 pub fn routes() -> OpenApiRouter<HttpState> {
-    tasks::routes().merge(requests::routes()).merge(pull::routes())
+    tasks::routes().merge(requests::routes()).merge(pull::routes()).merge(sources::routes())
 }

@@ -22,6 +22,7 @@ use crate::domain::registration::Registration;
 use crate::domain::request::{Claim, RequestFingerprint, Round, StoredAnswer};
 use crate::domain::shared::{EndedSession, SharedState, StateRecord};
 use crate::domain::snapshot::*;
+use crate::domain::stored_source::{SourceMarks, StoredSource};
 use crate::domain::task::{
     Cancel, CancelState, DeadlineState, Erasure, HintState, History, HistoryEntry, KindList, Parked,
     ParkedBody, PollState, RegistrationStatus, ResultState, Settlement,
@@ -66,6 +67,18 @@ one_of!(SharedState {
     7 delivery_pauses(pauses: DeliveryPauses) = (Self::DeliveryPauses(pauses)),
     8 bulk_run(run: BulkRun) = (Self::BulkRun(run)),
     9 ended_session(expires_at: Time) = (Self::EndedSession(EndedSession { expires_at })),
+    10 source(source: StoredSource) = (Self::Source(source)),
+    11 source_marks(marks: SourceMarks) = (Self::SourceMarks(marks)),
+});
+
+message!(StoredSource {
+    1 sealed: bytes::Bytes,
+    2 created_at: Time,
+    3 updated_at: Time,
+});
+
+message!(SourceMarks {
+    1 by_group: Vec<Fingerprint>,
 });
 message!(RateLimitState { 1 free_at_micros: u64, 2 booked_at: Time, 3 throttles: Vec<Throttle>, });
 message!(Throttle { 1 calls: CallKind, 2 since: Time, 3 until: Time, });

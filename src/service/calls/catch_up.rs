@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use derive_new::new;
 
-use crate::domain::catch_up::{CatchUp, PageResult, Run, RunRequest};
+use crate::domain::catch_up::{CatchUp, PageResult, Run, RunRequest, RunState};
 use crate::domain::shared::StateContext;
 use crate::domain::{Refusal, SourceName, Time};
 use crate::schema::keys;
 use crate::schema::{Entry, Queue};
+use crate::service::sources::lookup::Sources;
 use crate::service::states::States;
 use crate::txn::{Result, Update, WhenFull};
 use crate::view::CatchUpView;
@@ -16,11 +17,12 @@ use crate::view::CatchUpView;
 #[derive(new)]
 pub struct CatchUps {
     states: Arc<States>,
+    sources: Arc<Sources>,
 }
 
 impl CatchUps {
     pub async fn start(&self, source: &SourceName, request: RunRequest) -> Result<CatchUpView> {
-        self.states.config.source(source)?;
+        self.sources.get(source).await?;
         let by = request.by.clone();
         let started = self.change(update_of(source), move |catch_up, cx| {
             let settings = cx
@@ -35,7 +37,7 @@ impl CatchUps {
     }
 
     pub async fn stop(&self, source: &SourceName, by: &str) -> Result<CatchUpView> {
-        self.states.config.source(source)?;
+        self.sources.get(source).await?;
         let stopped = self.change(update_of(source), |catch_up, cx| {
             catch_up.stop(cx.now);
             Ok(catch_up.run.clone())
@@ -46,20 +48,23 @@ impl CatchUps {
     }
 
     pub async fn latest(&self, source: &SourceName) -> Result<CatchUpView> {
-        self.states.config.source(source)?;
+        self.sources.get(source).await?;
         view_of(
             source,
             self.states.load::<CatchUp>(keys::catch_up(source)).await?.and_then(|catch_up| catch_up.run),
         )
     }
 
-    /// The latest run of each source that has had one.
+    /// The latest run of each source that has had one. That of a stored source is left out once it has ended well.
     pub async fn list(&self) -> Result<Vec<CatchUpView>> {
         let config = self.states.config.get();
-        let listed = config.sources.values().filter(|source| source.event_list.is_some());
-        let keys: Vec<_> = listed.map(|source| keys::catch_up(&source.name)).collect();
+        let names = self.sources.known_names(|policy| policy.catching_up.is_some());
+        let keys: Vec<_> = names.iter().map(keys::catch_up).collect();
         let stored = self.states.load_reachable::<CatchUp>(&keys).await?;
-        Ok(stored.into_iter().flat_map(|(source, catch_up)| view_of(&source, catch_up.run)).collect())
+        let runs = stored.into_iter().flat_map(|(source, catch_up)| view_of(&source, catch_up.run));
+        Ok(runs
+            .filter(|run| run.state != RunState::Done || config.sources.contains_key(run.source.as_str()))
+            .collect())
     }
 
     /// Begins a scheduled run if one is due, and says when to ask again.
@@ -69,6 +74,19 @@ impl CatchUps {
             Ok(schedule.map(|(settings, every)| {
                 catch_up.start_scheduled(settings, every, cx.policy.retention, cx.now)
             }))
+        });
+        started.await
+    }
+
+    /// Begins the run of a stored source whose turn has come, unless another instance has just done so.
+    pub async fn start_in_turn(&self, source: &SourceName) -> Result<()> {
+        let started = self.change(update_of(source), |catch_up, cx| {
+            if let Some((settings, every)) =
+                cx.policy.catching_up.and_then(|settings| Some((settings, settings.every?)))
+            {
+                catch_up.start_scheduled(settings, every / 2, cx.policy.retention, cx.now);
+            }
+            Ok(())
         });
         started.await
     }

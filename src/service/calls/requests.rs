@@ -41,7 +41,7 @@ impl Requests {
         Submission { params, options }: Submission,
     ) -> Result<(Created, RequestView)> {
         client.authorize(source)?;
-        let configured = self.records.source(source)?;
+        let configured = self.records.sources.get(source).await?;
         let submit = configured.submit(options.kind.as_deref()).ok_or_else(|| why_no_submit(&configured))?;
         let metadata = options.metadata.clone();
         let kind = options.kind.clone().or_else(|| submit.kind.clone());

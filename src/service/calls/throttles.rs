@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use derive_new::new;
 
-use crate::domain::{CallKind, Named, RateLimitState, SourceName, Time};
+use crate::domain::{CallKind, Named, Policy, RateLimitState, SourceName, Time};
 use crate::provider::Source;
 use crate::schema::keys;
+use crate::service::sources::lookup::Sources;
 use crate::service::states::States;
 use crate::txn::{Result, Update, WhenFull, unless_unusable};
 use crate::view::RateLimitView;
@@ -18,6 +19,7 @@ const CHECK_EVERY: Duration = Duration::from_millis(500);
 #[derive(new)]
 pub struct Throttles {
     states: Arc<States>,
+    sources: Arc<Sources>,
 }
 
 impl Throttles {
@@ -72,9 +74,7 @@ impl Throttles {
 
     /// The throttles that hold now.
     pub async fn list(&self) -> Result<Vec<RateLimitView>> {
-        let config = self.states.config.get();
-        let called = config.sources.values().filter(|source| source.is_called());
-        let keys: Vec<_> = called.map(|source| keys::rate_limit(&source.name)).collect();
+        let keys: Vec<_> = self.sources.known_names(Policy::is_called).iter().map(keys::rate_limit).collect();
         let mut throttles = Vec::new();
         for (source, limit) in self.states.load_reachable::<RateLimitState>(&keys).await? {
             throttles.extend(CallKind::ALL.iter().filter_map(|&calls| {

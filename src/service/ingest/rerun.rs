@@ -32,7 +32,9 @@ impl Ingest {
         loaded: &Arc<LoadedRecord>,
         entry: &CallbackEntry,
     ) -> Result<Result<(Arc<Source>, Decoded), &'static str>> {
-        let Ok(source) = self.records.source(loaded.record.source()) else {
+        let Some(source) =
+            crate::txn::unless_unusable(self.records.sources.get(loaded.record.source()).await)?
+        else {
             return Ok(Err("its source is no longer configured"));
         };
         let Some(body) = entry.arrival.body else { return Ok(Err("its body has been erased")) };

@@ -57,9 +57,12 @@ impl Search {
         unregistered.sort();
         unregistered.dedup();
         let mut requests = Vec::new();
-        for source in self.records.config().sources.values().filter(|source| source.policy.is_submitted_to())
-        {
-            let request = unless_unusable(self.requests.get_for_operator(&source.name, &text.into()).await)?;
+        let sources = self.records.sources.names().await?;
+        let keys: Vec<_> =
+            sources.iter().map(|source| crate::schema::keys::request(source, &text.into())).collect();
+        for loaded in self.lists.existing(&keys).await? {
+            let request =
+                unless_unusable(self.requests.get_for_operator(loaded.record.source(), &text.into()).await)?;
             requests.extend(request.map(|(request, _)| request).filter(|request| request.task_id.is_none()));
         }
 

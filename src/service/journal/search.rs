@@ -8,8 +8,8 @@ use super::callbacks::Callbacks;
 use crate::config::Client;
 use crate::domain::task::Task;
 use crate::domain::{Payload, Record, SourceName, TaskId};
+use crate::schema::Entry;
 use crate::schema::indexes::{self, Term};
-use crate::schema::{Entry, keys};
 use crate::service::calls::requests::Requests;
 use crate::service::filters::Filter;
 use crate::service::filters::{MAX_LIMIT, OwnTaskFilter, Paging, TaskFilter, passes};
@@ -68,7 +68,7 @@ impl Search {
             ..TaskFilter::default()
         };
         let select = |_, loaded: &LoadedRecord| {
-            if client.sources.iter().any(|source| source == loaded.record.source().as_str()) {
+            if client.authorize(loaded.record.source()).is_ok() {
                 matching(&filter, loaded)
             } else {
                 Vec::new()
@@ -103,11 +103,9 @@ impl Search {
 
     async fn task_listing(&self, filter: &TaskFilter) -> Result<Listing> {
         if let Some(task_id) = &filter.task_id {
-            let config = self.records.config();
-            let named = filter.source.as_deref().map(SourceName::from);
-            let sources = named.iter().chain(config.sources.keys().filter(|_| named.is_none()));
-            let keys: Vec<_> = sources.map(|source| keys::task(source, &task_id.as_str().into())).collect();
-            let found = self.records.storage.load_usable(&keys).await?.into_iter().flatten();
+            let source = filter.source.as_deref().map(SourceName::from);
+            let keys = self.lists.own_keys(source.as_ref(), &task_id.as_str().into()).await?;
+            let found = self.lists.existing(&keys).await?.into_iter();
             let entries =
                 found.filter_map(|found| Some(Entry::new(found.record.task()?.created_at, found.key)));
             return Ok(Listing::Entries(indexes::TASKS, entries.collect()));

@@ -7,15 +7,17 @@ use derive_new::new;
 use futures_util::future::try_join_all;
 
 use crate::domain::{ConflictKind, Named, Time};
-use crate::maintenance::{queue_counts, unserved};
+use crate::maintenance::{Serving, queue_counts, unserved};
 use crate::schema::{Defect, Queue, indexes};
 use crate::service::breakers::Breakers;
 use crate::service::calls::catch_up::CatchUps;
 use crate::service::calls::throttles::Throttles;
 use crate::service::filters::{Paging, Window, bad_cursor};
-use crate::service::live_config::LiveConfig;
+
 use crate::service::outbox::pauses::Pauses;
 use crate::service::readiness::Readiness;
+use crate::service::sources::lookup::Sources;
+
 use crate::store::{Index, Range, StoreError};
 use crate::txn::{Result, Storage};
 use crate::view::{Backlog, BadRecordCounts, ConflictCounts, Page, RejectionView, StoreView, Summary};
@@ -25,7 +27,7 @@ const MAX_NAMED_RECORDS: usize = 20;
 #[derive(new)]
 pub struct Status {
     storage: Arc<Storage>,
-    config: Arc<LiveConfig>,
+    sources: Arc<Sources>,
     readiness: Arc<Readiness>,
     breakers: Arc<Breakers>,
     pauses: Arc<Pauses>,
@@ -36,12 +38,13 @@ pub struct Status {
 impl Status {
     pub async fn summary(&self) -> Result<Summary> {
         let store = &*self.storage.env.store;
-        let config = self.config.get();
+        let config = self.sources.config();
+        let serving = Serving { config: &config, has_source: &|name| self.sources.is_served(name, &config) };
         let upgrading = self.readiness.is_upgrading().await?;
         let (conflicts, mut notifications, queues, durability) = tokio::try_join!(
             self.conflict_counts(),
             self.backlog(),
-            queue_counts(store, &config, upgrading),
+            queue_counts(store, &serving, upgrading),
             store.durability()
         )?;
         let (paused_clients, rate_limits, catch_ups) =
@@ -62,7 +65,7 @@ impl Status {
             pauses_unknown: self.pauses.why_unknown().await,
             rate_limits,
             catch_ups,
-            unserved: unserved(&queues, &config),
+            unserved: unserved(&queues, &serving),
             records: self.bad_records(),
             store: StoreView {
                 kind: durability.kind,

@@ -37,10 +37,10 @@ impl TaskOptions {
         client: &Client,
         source: &SourceName,
         task_id: Option<&TaskId>,
-    ) -> Result<WithBlobs<Registration>, Refusal> {
+    ) -> Result<WithBlobs<Registration>> {
         let Self { owner, request_id, reference, kind, metadata, deadline, expect, trace } = self;
         let grant = client.authorize(source)?;
-        let source = records.source(source)?;
+        let source = records.sources.get(source).await?;
         let expect = records
             .env
             .compute(json_size([&expect]), move || expect.as_ref().map_or(Ok(None), Expectation::new))

@@ -1,5 +1,6 @@
 //! What clients and operators do with a task by its id.
 
+use crate::txn::SourceLookup;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -113,7 +114,7 @@ impl Tasks {
     ) -> Result<Ack> {
         let client = client.authorize(source)?.client;
         let key = keys::task(source, task_id);
-        let source = self.records.source(source)?;
+        let source = self.records.sources.get(source).await?;
         let kind = self
             .records
             .storage
@@ -178,7 +179,7 @@ impl Tasks {
 
     pub async fn view(&self, loaded: &Arc<LoadedRecord>) -> Result<TaskView> {
         let snapshot = loaded.record.task().and_then(Task::snapshot).ok_or(Refusal::NotFound("task"))?;
-        let source = self.records.source(loaded.record.source()).ok();
+        let source = self.records.sources.find(loaded.record.source());
         let view = self.records.storage.render(
             loaded,
             snapshot.payloads(),

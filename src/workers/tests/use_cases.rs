@@ -86,7 +86,8 @@ async fn racing_callbacks_are_decided_in_one_group_and_notify_once() {
 #[tokio::test(start_paused = true)]
 async fn a_panic_in_one_decision_fails_no_other_of_its_group() {
     let instance = Instance::start("", ADOPT);
-    let transactions = Transactions::new(instance.services.storage.clone());
+    let transactions =
+        Transactions::new(instance.services.storage.clone(), instance.services.sources.clone());
     let update = |is_faulty: bool| {
         let update = Update::new(keys::task(&"exports".into(), &"T-1".into()), WhenFull::Refuse);
         transactions.update_record(update, instance.services.config.get(), move |_, _| {

@@ -4,6 +4,7 @@ mod answers;
 mod cancelling;
 pub mod catch_up;
 mod limits;
+mod merchants;
 mod oauth;
 mod polled;
 mod signed;
