@@ -1,4 +1,4 @@
-//! A real build of format 1 and today's, on one Redis and under load. `scripts/try-upgrade` runs this.
+//! A real build of an earlier release and today's, on one Redis and under load. `scripts/try-upgrade` runs this.
 
 #[allow(unused, reason = "shared with the integration tests, which use the rest")]
 #[path = "it/support/mod.rs"]
@@ -17,7 +17,7 @@ async fn an_old_instance_beside_a_new_one_loses_and_repeats_nothing() {
     let mut world = World::redis().await;
     world.notify = "timeout = '2s'\nretry = { base = '20ms', cap = '100ms' }".into();
     world.configure(ADOPT);
-    // The old build knows no roles, and refuses a key that it does not know.
+    // 0.1.0 knows no roles, and refuses a key that it does not know.
     let config = std::fs::read_to_string(world.config()).unwrap();
     let lines: Vec<_> = config.lines().filter(|line| !line.contains("role =")).collect();
     std::fs::write(world.config(), lines.join("\n")).unwrap();
@@ -31,7 +31,8 @@ async fn an_old_instance_beside_a_new_one_loses_and_repeats_nothing() {
     let done = |n: usize| {
         with(
             event("E-1", &format!("T-{n}"), "succeeded"),
-            json!({ "result": random_text(n as u64, size(n)) }),
+            // An earlier release does not know where the new one stores this time.
+json!({ "result": random_text(n as u64, size(n)), "occurredAt": "2026-03-01T09:00:00Z" }),
         )
     };
     world.app.answer(401);

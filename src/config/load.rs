@@ -9,12 +9,12 @@ use super::clients::{KnownNames, Tokens, client, notify};
 use super::encryption::Encryption;
 use super::error::ConfigError;
 use super::inputs::Inputs;
-use super::model::{Client, Config, Notify, Operator, Role, Token};
+use super::model::{Client, Config, Notify, Operator, Role, Template, Token, pattern_of};
 use super::origin::{ConfigOrigin, Roots};
 use super::server::ServerSettings;
 use super::store::store;
 use super::table::{File, Result, Table, Value};
-use super::template::{Template, pattern_of};
+
 use super::{keys, outbound, source};
 use crate::domain::policy::{ClientSettings, Recipients};
 use crate::domain::{ClientName, Policy, SourceName};

@@ -15,6 +15,8 @@ mod origin;
 mod outbound;
 mod query;
 mod reading;
+mod scalars;
+mod secrets;
 mod server;
 mod signature;
 mod source;

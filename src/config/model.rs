@@ -9,7 +9,6 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::encryption::Encryption;
 use super::server::ServerSettings;
-use super::template::{Template, pattern_of};
 use crate::domain::notification::Pull;
 use crate::domain::policy::{ClientGrant, Recipients};
 use crate::domain::{ClientName, Policy, Recipient, Refusal, Retry, SourceName, named, sha256};
@@ -18,6 +17,7 @@ use crate::provider::{NotifyEndpoint, Source};
 use crate::store;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 /// A checked configuration, with its secrets resolved.
 pub struct Config {
@@ -63,6 +63,22 @@ pub struct Client {
     pub progress: bool,
     pub notify: Option<Arc<Notify>>,
     pub pull: Option<Pull>,
+}
+
+pub struct Template {
+    pub(super) name: String,
+    /// A TOML document with only this template, as the inline table `template`.
+    pub(super) text: String,
+    pub(super) folder: PathBuf,
+    pub(super) value_names: BTreeSet<String>,
+    /// Values are only credentials, so all of its sources have the same rules.
+    pub policy: Policy,
+    pub warnings: Vec<String>,
+}
+
+/// The pattern that stands for all sources of a template.
+pub fn pattern_of(template: &str) -> String {
+    format!("{template}.*")
 }
 
 pub struct Subscription {

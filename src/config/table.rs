@@ -4,20 +4,16 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use hyper::header::HeaderName;
+use std::path::{Path, PathBuf};
+
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::error::ConfigError;
 use super::inputs::Inputs;
-use super::keys::{self, Keys};
+use super::keys::Keys;
 use super::values::Filling;
-use crate::domain::{Named, parse_duration};
-use crate::json::{Json, Pointer};
 
 pub type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -63,8 +59,8 @@ impl<'a> File<'a> {
 
 /// Where something was written. What comes from a preset is blamed on the user's nearest table.
 #[derive(Clone)]
-struct Place<'a> {
-    file: &'a File<'a>,
+pub(super) struct Place<'a> {
+    pub file: &'a File<'a>,
     path: String,
     offset: Option<usize>,
     own: bool,
@@ -284,8 +280,8 @@ pub fn suggest(wrong: &str, known: &[&str]) -> String {
 }
 
 pub struct Value<'a> {
-    value: &'a Spanned<DeValue<'a>>,
-    place: Place<'a>,
+    pub(super) value: &'a Spanned<DeValue<'a>>,
+    pub(super) place: Place<'a>,
 }
 
 impl<'a> Value<'a> {
@@ -295,6 +291,12 @@ impl<'a> Value<'a> {
             Some(name) => self.place.file.error(None, format!("the value `{name}` {what}")),
             None => self.place.error(what),
         }
+    }
+
+    /// The name in `{ value = "NAME" }`.
+    pub fn value_name(&self) -> Option<String> {
+        let table = self.is_table().then(|| self.table().ok())?.filter(|table| table.keys() == ["value"])?;
+        table.get("value")?.text().ok()
     }
 
     pub fn filling(&self) -> Option<&'a Filling<'a>> {
@@ -357,157 +359,5 @@ impl<'a> Value<'a> {
 
     pub fn parsed<T, E: Display>(&self, parse: impl FnOnce(&str) -> std::result::Result<T, E>) -> Result<T> {
         parse(&self.text()?).map_err(|why| self.error(why))
-    }
-
-    pub fn flag(&self) -> Result<bool> {
-        self.value.get_ref().as_bool().ok_or_else(|| self.error("must be true or false"))
-    }
-
-    /// A string, or the text of a boolean or an integer.
-    pub fn scalar(&self) -> Result<String> {
-        match self.value.get_ref() {
-            DeValue::Boolean(flag) => Ok(flag.to_string()),
-            DeValue::Integer(integer) if integer.radix() == 10 => Ok(integer.as_str().into()),
-            _ => self.text(),
-        }
-    }
-
-    /// An id, which may be written as an integer or be kept like a secret.
-    pub fn id(&self) -> Result<String> {
-        let id = if self.is_table() { self.credential()? } else { self.scalar()? }.trim().to_owned();
-        if id.contains(char::is_control) { Err(self.error("must be one line of text")) } else { Ok(id) }
-    }
-
-    /// A string, a boolean, an integer or a list of those, as JSON.
-    pub fn json(&self) -> Result<Json> {
-        match self.value.get_ref() {
-            DeValue::String(text) => Ok(Json::of(text)),
-            DeValue::Array(_) => Ok(Json::of(&self.list(Self::json)?)),
-            _ => {
-                let parsed = self.scalar().ok().and_then(|text| Json::parse(text).ok());
-                parsed.ok_or_else(|| self.error("must be a string, a boolean, an integer or a list"))
-            }
-        }
-    }
-
-    pub fn number(&self) -> Option<f64> {
-        match self.value.get_ref() {
-            DeValue::Integer(integer) => {
-                i64::from_str_radix(integer.as_str(), integer.radix()).ok().map(|n| n as f64)
-            }
-            DeValue::Float(float) => float.as_str().parse().ok(),
-            _ => None,
-        }
-    }
-
-    pub fn integer(&self, range: RangeInclusive<u32>) -> Result<u32> {
-        let (min, max) = range.into_inner();
-        let number = self
-            .number()
-            .filter(|number| number.fract() == 0.0 && (min.into()..=max.into()).contains(number));
-        number
-            .map(|number| number as u32)
-            .ok_or_else(|| self.error(format_args!("must be a whole number from {min} to {max}")))
-    }
-
-    pub fn word<T: Named>(&self) -> Result<T> {
-        T::from_name(&self.text()?).ok_or_else(|| self.error(format_args!("must be one of: {}", T::names())))
-    }
-
-    pub fn duration(&self) -> Result<Duration> {
-        const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
-        let span = self.text().ok().and_then(|text| parse_duration(&text));
-        span.filter(|span| (Duration::from_millis(1)..=CENTURY).contains(span)).ok_or_else(|| {
-            self.error(r#"must be a duration from "1ms" to 100 years, such as "250ms", "30s" or "7d""#)
-        })
-    }
-
-    pub fn duration_or_zero(&self) -> Result<Duration> {
-        match self.text().ok().and_then(|text| parse_duration(&text)) {
-            Some(Duration::ZERO) => Ok(Duration::ZERO),
-            _ => self.duration(),
-        }
-    }
-
-    pub fn size(&self) -> Result<usize> {
-        let size = self
-            .text()
-            .ok()
-            .and_then(|text| text.parse::<bytesize::ByteSize>().ok())
-            .map(|size| size.as_u64());
-        let size =
-            size.or(self.number().map(|bytes| bytes as u64)).filter(|bytes| (1..=64 << 20).contains(bytes));
-        size.map(|bytes| bytes as usize)
-            .ok_or_else(|| self.error(r#"must be a size up to "64MiB", such as "64KiB""#))
-    }
-
-    pub fn pointer(&self) -> Result<Pointer> {
-        self.parsed(|text| Pointer::parse(text).ok_or(r#"must be a JSON pointer, such as "/data/id""#))
-    }
-
-    pub fn header(&self) -> Result<HeaderName> {
-        self.parsed(|text| text.parse().or(Err("must be the name of a header")))
-    }
-
-    pub fn path(&self) -> Result<PathBuf> {
-        self.parsed(|text| {
-            if text.is_empty() { Err("is empty; name a path") } else { Ok(self.place.file.folder.join(text)) }
-        })
-    }
-
-    /// The bytes of the file whose path this is.
-    pub fn file(&self) -> Result<Vec<u8>> {
-        self.read(&self.path()?)
-    }
-
-    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
-        self.place.file.inputs.read(path).map_err(|error| {
-            self.error(format_args!(
-                "needs the file {}, which cannot be read: {error}; check its path and permissions",
-                path.display()
-            ))
-        })
-    }
-
-    /// A string, `{ env = "NAME" }` or `{ file = "path" }`. It is never empty.
-    pub fn secret(&self) -> Result<String> {
-        const FORMS: &str = r#"must be a string, { env = "NAME" } or { file = "path" }"#;
-        if self.value_name().is_some() {
-            return Err(self.error(match self.filling() {
-                Some(_) => {
-                    "cannot be a `value`: only a secret, a key, an account, a header or a credential can"
-                }
-                None => "can be a `value` only in a template",
-            }));
-        }
-        let secret = if self.is_table() {
-            let table = self.table()?.only(keys::SECRET)?;
-            let found = match (table.optional("env", Self::text)?, table.get("file")) {
-                (Some(name), None) => std::env::var(&name).map_err(|_| {
-                    format!(
-                        "needs the environment variable {}, which is not set; set it",
-                        name.escape_debug()
-                    )
-                }),
-                (None, Some(file)) => String::from_utf8(Self { place: self.place.clone(), ..file }.file()?)
-                    .map_err(|_| "names a file that is not UTF-8; save it as UTF-8".into()),
-                _ => Err(FORMS.into()),
-            };
-            found
-                .map_err(|why| self.error(why))?
-                .trim_start_matches('\u{feff}')
-                .trim_end_matches(['\r', '\n'])
-                .into()
-        } else {
-            self.text().map_err(|_| self.error(FORMS))?
-        };
-        if secret.trim().is_empty() { Err(self.error("is empty; give it a value")) } else { Ok(secret) }
-    }
-
-    pub fn parsed_secret<T, E: Display>(
-        &self,
-        parse: impl FnOnce(&str) -> std::result::Result<T, E>,
-    ) -> Result<T> {
-        parse(&self.secret()?).map_err(|why| self.error(why))
     }
 }

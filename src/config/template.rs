@@ -1,31 +1,11 @@
 //! Templates, from which a platform makes sources at run time.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
-
 use super::inputs::Inputs;
-use super::model::{Client, Config};
+use super::model::{Client, Config, Template, pattern_of};
 use super::source::{Clients, source};
 use super::table::{File, Result, Table, is_plain};
 use super::values::{Filling, SourceValues};
-use crate::domain::Policy;
 use crate::provider::Source;
-
-pub struct Template {
-    name: String,
-    /// A TOML document with only this template, as the inline table `template`.
-    text: String,
-    folder: PathBuf,
-    value_names: BTreeSet<String>,
-    /// Values are only credentials, so all of its sources have the same rules.
-    pub policy: Policy,
-    pub warnings: Vec<String>,
-}
-
-/// The pattern that stands for all sources of a template.
-pub fn pattern_of(template: &str) -> String {
-    format!("{template}.*")
-}
 
 impl Template {
     /// Checks the template by reading it as a source whose values are not known yet.

@@ -1,20 +1,14 @@
 //! `{ value = "NAME" }`: the places in a template that each of its sources fills in.
-//!
-//! Only a key that is read by a method of this file can take a value. No such key can choose a host.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 
-use super::table::{Result, Value};
 use crate::json::Json;
 
 const MAX_BYTES: usize = 64 << 10;
-/// This stands for a single value while a template is checked by itself.
-const STAND_IN: &str = "value";
 
 /// What one source was given. It holds secrets, so it has no `Debug`.
-pub struct SourceValues(BTreeMap<String, Vec<String>>);
+pub struct SourceValues(pub(super) BTreeMap<String, Vec<String>>);
 
 /// The values with which a template is being read.
 #[derive(Default)]
@@ -27,7 +21,7 @@ pub struct Filling<'a> {
 
 impl SourceValues {
     /// Space around a value is dropped, since people paste these. An error never repeats a value.
-    pub fn parse(json: &Json) -> std::result::Result<Self, String> {
+    pub fn parse(json: &Json) -> Result<Self, String> {
         let document = json.document();
         if !document.root().is_object() || document.root().repeats_a_name() {
             return Err("`values` must be an object that has each name once".into());
@@ -54,57 +48,10 @@ impl SourceValues {
                 )),
             }
         };
-        members.into_iter().map(read).collect::<std::result::Result<_, _>>().map(Self)
+        members.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.0.keys()
-    }
-}
-
-impl Value<'_> {
-    /// The name in `{ value = "NAME" }`.
-    pub fn value_name(&self) -> Option<String> {
-        let table = self.is_table().then(|| self.table().ok())?.filter(|table| table.keys() == ["value"])?;
-        table.get("value")?.text().ok()
-    }
-
-    /// Whether this is, or holds, a value that is not known yet.
-    pub fn is_unfilled(&self) -> bool {
-        let has_value =
-            self.list(|item| Ok(item.value_name().is_some())).is_ok_and(|items| items.contains(&true));
-        has_value && self.filling().is_some_and(|filling| filling.given.is_none())
-    }
-
-    /// A secret, or a source's value for it.
-    pub fn credential(&self) -> Result<String> {
-        let mut texts = self.texts()?;
-        if texts.len() > 1 {
-            return Err(self.error("must be one string, and not a list"));
-        }
-        Ok(texts.pop().unwrap_or_else(|| STAND_IN.into()))
-    }
-
-    /// One secret or a list of them, in which a source's value can be a list too. Unfilled values are left out.
-    pub fn credentials<T, E: Display>(
-        &self,
-        parse: impl Fn(&str) -> std::result::Result<T, E>,
-    ) -> Result<Vec<T>> {
-        let read = |item: &Self| {
-            item.texts()?
-                .iter()
-                .map(|text| parse(text).map_err(|why| item.error(why)))
-                .collect::<Result<Vec<_>>>()
-        };
-        Ok(self.list(read)?.into_iter().flatten().collect())
-    }
-
-    fn texts(&self) -> Result<Vec<String>> {
-        let Some((name, filling)) = self.value_name().zip(self.filling()) else {
-            return Ok(vec![self.secret()?]);
-        };
-        filling.asked.borrow_mut().insert(name.clone());
-        let Some(SourceValues(given)) = filling.given else { return Ok(Vec::new()) };
-        given.get(&name).cloned().ok_or_else(|| self.error("is missing"))
     }
 }

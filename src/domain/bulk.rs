@@ -15,11 +15,12 @@ use super::time::Time;
 const MAX_NAMED: usize = 1000;
 const KEPT_FOR: Duration = Duration::from_secs(86_400);
 /// A run that has recorded nothing for this long has lost its instance.
-const LONGEST_STEP: Duration = Duration::from_secs(120);
+const LONGEST_STEP: Duration = Duration::from_secs(30);
 
 /// Decides which of the items that match a filter are acted on.
-#[derive(Default)]
 pub struct BulkRules {
+    /// Whether `accept` takes in `ownership` conflicts. In the console an operator has to ask for that kind.
+    pub accepts_other_owners: bool,
     /// The items that a preview showed, each with what was seen of its task.
     shown: Option<BTreeMap<String, Seen>>,
     /// What this run's own decisions have left of each task, by source and id.
@@ -71,6 +72,21 @@ pub struct BulkRun {
     pub error: Option<String>,
     pub started_at: Time,
     pub updated_at: Time,
+    /// The query string of its preview, from which it can be resumed.
+    pub request: String,
+    /// How often it has been resumed.
+    pub attempt: u32,
+}
+
+impl Default for BulkRules {
+    fn default() -> Self {
+        Self {
+            accepts_other_owners: true,
+            shown: None,
+            own_changes: BTreeMap::new(),
+            changed: BTreeSet::new(),
+        }
+    }
 }
 
 impl BulkRules {
@@ -113,6 +129,13 @@ impl BulkRules {
         if !conflict.actions.contains(&action) {
             return Err(format!("`{action}` does not fit this {} conflict", conflict.kind));
         }
+        if action == Action::Accept && conflict.kind == ConflictKind::Ownership && !self.accepts_other_owners
+        {
+            return Err(
+                "its callback names another owner; to accept such outcomes, filter by the kind `ownership`"
+                    .into(),
+            );
+        }
         if !self.includes(conflict.id) {
             return Err("the preview did not include it".into());
         }
@@ -144,6 +167,13 @@ impl BulkRules {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether a dry run of one callback tells what it will do after the callbacks before it have been run.
+    pub fn can_foresee(&mut self, source: &str, task_id: &str, planned: Outcome) -> bool {
+        let task = (source.to_owned(), task_id.to_owned());
+        let changes = matches!(planned, Outcome::Applied | Outcome::Superseded);
+        if changes { self.changed.insert(task) } else { !self.changed.contains(&task) }
     }
 
     /// Refuses a replay that would change a task's outcome a second time. `planned` is what its dry run gave.
@@ -180,6 +210,24 @@ impl BulkResults {
 }
 
 impl BulkRun {
+    /// This run as it is to be stored, or `None` if that attempt has been made. A resumed run keeps its counts.
+    pub fn begin(self, stored: Option<&Self>, now: Time) -> Option<Self> {
+        let Some(stored) = stored.map(|stored| stored.clone().seen_at(now)) else {
+            return Some(Self { updated_at: now, ..self });
+        };
+        (stored.is_interrupted() && self.attempt == stored.attempt + 1).then(|| Self {
+            total: stored.total.max(stored.results.done.fetched() + self.total),
+            results: BulkResults { done: stored.results.done, ..BulkResults::default() },
+            started_at: stored.started_at,
+            updated_at: now,
+            ..self
+        })
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        matches!(self.state, RunState::Failed | RunState::Stopped)
+    }
+
     /// The run as it stands at `now`.
     pub fn seen_at(mut self, now: Time) -> Self {
         if self.state == RunState::Running && now.since(self.updated_at) > LONGEST_STEP {

@@ -42,6 +42,8 @@ pub struct CatchUp {
     pub covered_until: Option<Time>,
     /// When the last scheduled run began.
     pub scheduled_at: Option<Time>,
+    /// While `run` is a dry run, this is the latest one that was real.
+    pub before_preview: Option<Run>,
     pub expires_at: Time,
 }
 
@@ -145,6 +147,10 @@ impl Tally {
 }
 
 impl Run {
+    fn given_way(self) -> Self {
+        Self { state: if self.state == RunState::Running { RunState::Stopped } else { self.state }, ..self }
+    }
+
     fn go_on_to(&mut self, position: Option<&str>) -> RunState {
         let Some(position) = position.map(|position| Hasher::default().text(position).fingerprint()) else {
             return RunState::Done;
@@ -170,6 +176,11 @@ impl Run {
 }
 
 impl CatchUp {
+    /// A dry run reads nothing in, so it says nothing about whether the source has caught up.
+    pub fn latest_real(&self) -> Option<&Run> {
+        self.run.as_ref().filter(|run| !run.is_dry).or(self.before_preview.as_ref())
+    }
+
     /// When a worker next has something to do.
     pub fn due(&self) -> Option<Time> {
         self.running().map(|run| run.due)
@@ -210,6 +221,7 @@ impl CatchUp {
         if request.since.is_none() && !request.is_dry {
             self.covered_until = Some(covered_until);
         }
+        self.before_preview = self.latest_real().filter(|_| request.is_dry).cloned().map(Run::given_way);
         self.run = Some(Run {
             number: self.run.as_ref().map_or(1, |last| last.number.wrapping_add(1)),
             since,

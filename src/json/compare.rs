@@ -58,6 +58,21 @@ pub fn differences(a: Value, b: Value, compare: &[Pointer]) -> Vec<String> {
     search.found
 }
 
+/// Whether [`differences`] may have stopped before the end.
+pub fn is_cut(found: &[String]) -> bool {
+    found.len() >= MAX_DIFFERENCES || found.iter().map(String::len).sum::<usize>() >= MAX_POINTER_BYTES
+}
+
+/// The first difference in each member of two objects, so that a long list of them in one member hides no other.
+pub fn first_difference_of_each_member(a: Value, b: Value) -> Vec<String> {
+    let (right, whole) = (sorted_members(b), Pointer::parse(""));
+    let firsts = sorted_members(a).into_iter().filter_map(|(name, a)| {
+        let b = right[right.binary_search_by(|(other, _)| other.cmp(&name)).ok()?].1;
+        Some(Pointer::child("", &name) + differences(a, b, whole.as_slice()).first()?)
+    });
+    firsts.take(MAX_DIFFERENCES).collect()
+}
+
 /// The path is kept as steps, and becomes text only for a difference. Building it for every value
 /// would copy a long name once for each item below it.
 struct Search<'a> {

@@ -14,7 +14,7 @@ mod redact;
 mod split;
 mod tree;
 
-pub use compare::{Nulls, differences, write_canonical};
+pub use compare::{Nulls, differences, first_difference_of_each_member, is_cut, write_canonical};
 pub use decimal::Decimal;
 pub use document::{Document, JsonError, Value};
 pub use owned::Json;

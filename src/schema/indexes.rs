@@ -45,7 +45,7 @@ pub enum Queue {
 /// What the lookup index finds records by.
 #[derive(Clone, Copy)]
 pub enum Term<'a> {
-    /// This finds tasks.
+    /// This finds tasks, and the requests that have none.
     Reference(&'a str),
     /// This finds tasks.
     RequestId(&'a str),
@@ -256,6 +256,9 @@ fn add_terms(entries: &mut Entries, key: Key, record: &Record) {
     if let Some(task) = record.task() {
         task.registration.reference.iter().for_each(|text| add(Term::Reference(text), task.created_at));
         task.registration.request_id.iter().for_each(|id| add(Term::RequestId(id), task.created_at));
+    }
+    if let Some(request) = record.request().filter(|request| request.is_found_by_reference) {
+        request.registration.reference.iter().for_each(|text| add(Term::Reference(text), request.created_at));
     }
     if key.tag != super::keys::TASK {
         record

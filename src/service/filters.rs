@@ -166,6 +166,9 @@ filter! {
         pub event_type: Option<String>,
         #[param(inline)]
         pub outcome: Option<Outcome>,
+        /// `catch_up` for the events that were read from the provider's list.
+        #[param(inline)]
+        pub origin: Option<crate::domain::Origin>,
     }
 }
 

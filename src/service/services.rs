@@ -26,6 +26,7 @@ use crate::service::journal::callbacks::Callbacks;
 use crate::service::journal::histories::Histories;
 use crate::service::journal::search::Search;
 use crate::service::operators::bulk::BulkRuns;
+use crate::service::operators::bulk_items::BulkItems;
 use crate::service::operators::conflicts::ConflictQueue;
 use crate::service::operators::sessions::Sessions;
 use crate::service::operators::status::Status;
@@ -121,7 +122,8 @@ impl Services {
             search = Search(records, lists, tasks, requests, callbacks);
             histories = Histories(records, lists, hand_off);
             conflicts = ConflictQueue(records, lists, claims, ingest);
-            bulk_runs = BulkRuns(states, readiness, conflicts, notifications, callbacks);
+            bulk_items = BulkItems(conflicts, notifications, callbacks);
+            bulk_runs = BulkRuns(states, readiness, bulk_items);
             sessions = Sessions(states);
             backups = Backups(storage);
             status = Status(storage, sources, readiness, breakers, pauses, throttles, catch_ups);

@@ -22,6 +22,7 @@ pub fn config(knows_all: bool) -> &'static str {
     }
     "[encryption]\nkeys = 'MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY='
     [clients.platform]\ntoken = 'platform'\nsources = 'merchant.*'\nmanages = 'merchant'
+    notify = { url = 'http://merchants.test', secret = 'whsec_c2VjcmV0' }
     [templates.merchant]\nsecrets = { value = 'secret' }\ndeadline = 'never'\nretention = '5d'\nremember = '20d'
     query = { url = 'http://merchants.test/{taskId}', interval = '300ms', max_interval = '1s' }"
 }

@@ -121,7 +121,9 @@ pub async fn drain(world: &World) {
             .items()
             .first()
             .and_then(|first| first["subject"].as_str()?.strip_prefix("T-")?.parse().ok());
-        world.wait_to_retry(task, "the notifications to drain").await;
+        world
+            .wait_to_retry(task, &format!("the notifications to drain, such as {}", waiting.json["items"]))
+            .await;
     }
 }
 

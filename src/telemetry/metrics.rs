@@ -192,6 +192,10 @@ impl Metrics {
         self.reload_failed.set(has_failed.into());
     }
 
+    pub fn has_reload_failed(&self) -> bool {
+        self.reload_failed.get() == 1
+    }
+
     pub fn committed(&self, took: Duration) {
         self.commit.observe(took.as_secs_f64());
     }

@@ -55,6 +55,11 @@ pub struct RerunView {
     /// The id of its task, or else of its event.
     pub about: Option<String>,
     pub outcome: Outcome,
+    #[serde(skip)]
+    pub callback: CallbackView,
+    /// This is `None` for a callback that had decided something before.
+    #[serde(skip)]
+    pub rerun: Option<crate::domain::record::Rerun>,
 }
 
 impl CallbackView {

@@ -29,4 +29,4 @@ pub use summary::{
 pub use task::{Ack, AttemptView, ErasedView, RequestView, TaskView};
 pub use timeline::{Happening, Timeline, TimelineDetails, TimelineItem, timeline};
 pub(crate) use words::api_words;
-pub use words::{Id, id, parse_moment};
+pub use words::{Id, id, parse_end, parse_moment};

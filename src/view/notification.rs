@@ -10,7 +10,7 @@ use super::{conflict, ids};
 use crate::domain::TaskId;
 use crate::domain::message::Content;
 use crate::domain::notification::{DeliveryState, FailedAttempt, FailureCause, NotificationState};
-use crate::domain::{End, Message, Notification, Record, Time, Topic, named};
+use crate::domain::{End, Message, Notification, Record, State, Time, Topic, named};
 use crate::json::Json;
 use crate::store::Key;
 
@@ -36,6 +36,11 @@ pub struct NotificationView {
     pub created_at: Time,
     pub next_attempt_at: Option<Time>,
     pub delivered_at: Option<Time>,
+    /// When the client was first told, whatever has been replayed since.
+    pub first_delivered_at: Option<Time>,
+    /// The state that it tells of, if it is about a task.
+    #[serde(skip)]
+    pub says: Option<State>,
     /// How often it has been replayed.
     pub replay: u32,
     /// What is sent. Lists leave it out, and it is null once erased.
@@ -89,6 +94,11 @@ pub struct ReplayedView {
     pub id: String,
     /// The id of the task, request, event or conflict that it is about.
     pub subject: String,
+    /// The notification as it was. What the client was never given counts as unsent.
+    #[serde(skip)]
+    pub original: Box<NotificationView>,
+    #[serde(skip)]
+    pub is_stored: bool,
 }
 
 /// The id of the task, request, event or conflict that a message is about.
@@ -123,6 +133,8 @@ impl NotificationView {
             created_at: message.at,
             next_attempt_at: notification.due(),
             delivered_at: if let DeliveryState::Delivered(at) = notification.state { Some(at) } else { None },
+            first_delivered_at: message.first_delivered_to(&notification.recipient),
+            says: if let Content::Task(task) = &message.content { Some(task.state) } else { None },
             replay: notification.replay,
             body: None,
         }

@@ -26,8 +26,10 @@ pub struct Summary {
     pub pauses_unknown: Option<String>,
     /// The calls that are paused, on all instances, because of a provider's rate limit.
     pub rate_limits: Vec<RateLimitView>,
-    /// The latest catch-up of each source that has had one.
+    /// The latest catch-up of each source that has had one. A dry run does not hide a real one.
     pub catch_ups: Vec<CatchUpView>,
+    /// Whether the latest reload of the instance that answers failed, so that an older config is in use.
+    pub reload_failed: bool,
     pub unserved: Unserved,
     pub records: BadRecordCounts,
     pub store: StoreView,
@@ -48,6 +50,8 @@ pub struct Backlog {
     pub dead: u64,
     /// When the oldest pending one was created.
     pub oldest_at: Option<Time>,
+    /// Whether that is more than 15 minutes ago.
+    pub are_late: bool,
     /// The pending ones.
     pub by_client: BTreeMap<String, u64>,
 }

@@ -157,6 +157,8 @@ pub struct RequestView {
     pub metadata: Option<Json>,
     #[schema(value_type = Json)]
     pub expect: Option<Json>,
+    #[serde(skip)]
+    pub erasure: Option<crate::domain::task::Erasure>,
     pub attempts: Vec<AttemptView>,
     /// The parts of the provider's answer that `submit.answer_fields` names, until the task settles.
     /// Only the request's own client gets this field.
@@ -279,6 +281,7 @@ impl RequestView {
             metadata: contents.json(request.metadata)?,
             expect: expectation_of(record),
             attempts: request.attempts.iter().map(AttemptView::new).collect(),
+            erasure: record.request().and_then(|request| request.erasure.clone()),
             answer: None,
         })
     }

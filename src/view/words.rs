@@ -131,6 +131,26 @@ pub fn parse_moment(text: &str, now: Time) -> Result<Time, &'static str> {
     moment.ok_or("must be a time such as 2026-01-31T09:00:00Z, or how long ago, such as 2h")
 }
 
+/// Reads the end of a span. That takes in the whole of the day, minute or second that it names.
+pub fn parse_end(text: &str, now: Time) -> Result<Time, &'static str> {
+    let start = parse_moment(text, now)?;
+    let Some(after_date) = text.trim().get(10..).filter(|_| text.trim().as_bytes()[4] == b'-') else {
+        return Ok(start);
+    };
+    let clock = after_date
+        .trim_start_matches(['T', 't', ' '])
+        .chars()
+        .take_while(|c| c.is_ascii_digit() || ":.,".contains(*c));
+    let millis = match clock.count() {
+        0 => 86_400_000,
+        2 => 3_600_000,
+        5 => 60_000,
+        8 => 1000,
+        _ => 1,
+    };
+    Ok(start + std::time::Duration::from_millis(millis - 1))
+}
+
 impl ToSchema for Time {}
 
 impl PartialSchema for Time {

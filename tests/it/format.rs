@@ -129,7 +129,7 @@ pub async fn verify(world: &World) {
     );
 }
 
-fn gzip(flag: &str, from: &Path, to: &Path) {
+pub fn gzip(flag: &str, from: &Path, to: &Path) {
     std::fs::create_dir_all(to.parent().unwrap()).unwrap();
     assert!(
         Command::new("gzip")

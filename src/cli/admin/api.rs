@@ -52,12 +52,16 @@ pub struct Window {
     #[arg(long, value_name = "TIME", value_parser = moment)]
     pub since: Option<Time>,
     /// The same, for the end
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = end)]
     pub until: Option<Time>,
 }
 
 pub fn moment(text: &str) -> Result<Time, &'static str> {
     parse_moment(text, system_time())
+}
+
+pub fn end(text: &str) -> Result<Time, &'static str> {
+    crate::view::parse_end(text, system_time())
 }
 
 pub struct Api {

@@ -51,21 +51,26 @@ impl Fields {
         self.list(pointer).iter().map(|item| describe(item).trim().to_owned()).collect::<Vec<_>>().join(", ")
     }
 
-    /// An object's members, as `name value`, without the zeros.
-    pub fn pairs(&self, pointer: &str) -> String {
-        let pairs = self.read(pointer, |object| {
-            let members = object.members().filter(|member| member.value.text() != "0");
-            members
+    /// An object's names, each with its value as text.
+    pub fn members(&self, pointer: &str) -> Vec<(String, String)> {
+        self.read(pointer, |object| {
+            object
+                .members()
                 .map(|member| {
-                    format!(
-                        "{} {}",
-                        String::from_utf8_lossy(&member.name),
-                        member.value.text().trim_matches('"')
+                    (
+                        String::from_utf8_lossy(&member.name).into(),
+                        member.value.text().trim_matches('"').into(),
                     )
                 })
-                .collect::<Vec<_>>()
-        });
-        pairs.unwrap_or_default().join(", ")
+                .collect()
+        })
+        .unwrap_or_default()
+    }
+
+    /// An object's members, as `name value`, without the zeros.
+    pub fn pairs(&self, pointer: &str) -> String {
+        let counted = self.members(pointer).into_iter().filter(|(_, value)| value != "0");
+        counted.map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join(", ")
     }
 
     pub fn facts(&self, wanted: &[(&str, &str)]) {

@@ -83,7 +83,7 @@ pub struct Filter {
     #[serde(skip_serializing_if = "Option::is_none")]
     delivered_since: Option<Time>,
     /// The same, for the end
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = super::api::end)]
     #[serde(skip_serializing_if = "Option::is_none")]
     delivered_until: Option<Time>,
     #[command(flatten)]

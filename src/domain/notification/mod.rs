@@ -38,6 +38,8 @@ pub struct Notification {
     pub receipt_key: Option<[u8; 16]>,
     /// When it was first delivered, if it has been replayed since.
     pub delivered_before: Option<Time>,
+    /// Whether a replay has sent its message under a new id.
+    pub is_replaced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -189,6 +191,7 @@ impl Notification {
             expires_at: None,
             receipt_key: None,
             delivered_before: None,
+            is_replaced: false,
         }
     }
 

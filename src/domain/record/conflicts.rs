@@ -1,6 +1,7 @@
 //! Shows and resolves conflicts, whichever kind of subject they belong to.
 
 use super::model::{Record, Subject};
+use crate::domain::Action;
 use crate::domain::conflict::{Conflict, ConflictKind, DecisionStatus, MAX_OPEN};
 use crate::domain::context::Context;
 use crate::domain::decision::Decision;
@@ -108,7 +109,16 @@ fn summarize(conflict: &Conflict, unreadable: Option<&UnreadableDetails>) -> Str
         Via::Operator => "an operator".into(),
         via => format!("a {via}"),
     };
+    let is_answered = conflict.resolution.as_ref().is_some_and(|done| done.action == Action::Auto)
+        && conflict.confirmed.as_ref().map(|side| side.content)
+            == conflict.incoming.as_ref().map(|side| side.content)
+        || !conflict.is_open() && conflict.kind == ConflictKind::StateMismatch;
     match conflict.kind {
+        ConflictKind::StateMismatch | ConflictKind::ResultMismatch if was == is && is_answered => {
+            format!(
+                "The task's outcome was contradicted by {speaker} that says {is}. The task has since been settled as {was}."
+            )
+        }
         ConflictKind::StateMismatch | ConflictKind::ResultMismatch if was == is => {
             format!("The task {was}, and {speaker} says so too, but with a different result.")
         }

@@ -7,6 +7,7 @@ use crate::domain::decision::{Choice, Decision, check_note};
 use crate::domain::ids::TaskId;
 use crate::domain::journal::{NotificationAction, OperatorAction};
 use crate::domain::refusal::Refusal;
+use crate::domain::snapshot::RequestState;
 use crate::domain::task::Erasure;
 
 #[derive(Clone, Debug)]
@@ -43,6 +44,22 @@ impl Record {
         if self.task().is_none() {
             self.with_task(cx.now, |task| task.touch(cx));
         }
+        self.erase(command, cx)
+    }
+
+    pub fn erase_request(&mut self, command: &EraseCommand, cx: &Context) -> Result<(), Refusal> {
+        let request = self.request_mut()?;
+        if request.named_task_id().is_some() {
+            return Err(Refusal::InUse(
+                "the request has a task; erase that, and the request is erased with it",
+            ));
+        } else if request.state == RequestState::Submitting || self.journal.has_lease() {
+            return Err(Refusal::InUse(
+                "the request, or a notification about it, is being sent; wait until that has ended",
+            ));
+        }
+        let erasure = Erasure { at: cx.now, by: command.by.clone(), note: command.note.clone() };
+        self.request_mut()?.erasure.get_or_insert(erasure);
         self.erase(command, cx)
     }
 

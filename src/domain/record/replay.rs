@@ -19,6 +19,8 @@ pub struct ReplayCommand {
     /// If this is given, each notification gets a new id that follows from it.
     pub replay_id: Option<String>,
     pub by: String,
+    /// What has been replayed at this time or later is left out, so that an interrupted run can be repeated.
+    pub unless_replayed_since: Option<Time>,
 }
 
 /// One thing in a record that can be replayed to a recipient.
@@ -118,7 +120,9 @@ impl Record {
     /// Everything in the record that `command` could send.
     pub fn replay_candidates(&self, command: &ReplayCommand, policy: &Policy) -> Vec<ReplayCandidate> {
         let mut found = Vec::new();
-        let can_be_sent = |message: &&Message| !message.erased && !self.is_outdated_progress(message);
+        let can_be_sent = |message: &&Message| {
+            !message.erased && !self.is_outdated_progress(message) && !self.is_replayed_for(command, message)
+        };
         for message in self.journal.messages.iter().filter(can_be_sent) {
             let candidate = |target, state| ReplayCandidate {
                 state,
@@ -136,7 +140,8 @@ impl Record {
             let chosen = if command.replay_id.is_some() {
                 own.find(is_finished)
             } else {
-                own.last().filter(is_finished)
+                // In a record of its own, a notification cannot see the one that has replaced it.
+                own.last().filter(is_finished).filter(|one| !one.is_replaced || self.subject.is_some())
             };
             found.extend(chosen.map(|one| ReplayCandidate {
                 first_delivered_at: message.first_delivered_to(&command.recipient),
@@ -155,6 +160,15 @@ impl Record {
             }
         }
         found
+    }
+
+    fn is_replayed_for(&self, command: &ReplayCommand, message: &Message) -> bool {
+        self.journal.actions.iter().any(|done| {
+            done.action == NotificationAction::Replay
+                && done.recipient == command.recipient
+                && command.unless_replayed_since.is_some_and(|since| done.at >= since)
+                && message.notifications.iter().any(|one| one.id == done.notification)
+        })
     }
 
     /// Replays one target, and gives the id under which it will be sent. This gives `None` if there turns
@@ -213,6 +227,9 @@ impl Record {
         command: &ReplayCommand,
         cx: &Context,
     ) {
+        if let Some(replaced) = original.and_then(|original| self.journal.notification_mut(original.id)) {
+            replaced.is_replaced = true;
+        }
         let mut new = Notification::new(id, command.recipient.clone(), DeliveryState::Unsent);
         new.replay = original.map_or(0, |original| original.replay);
         new.expires_at = match original {

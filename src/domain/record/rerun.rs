@@ -9,6 +9,7 @@ use crate::domain::observation::Outcome;
 use crate::domain::refusal::Refusal;
 
 /// What came of reading a stored callback again.
+#[derive(Clone)]
 pub struct Rerun {
     pub callback: CallbackId,
     /// The task that the callback has turned out to mention.

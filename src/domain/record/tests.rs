@@ -19,6 +19,7 @@ fn subscriber(client: &str, owner: Option<&str>, events: &[&str]) -> Subscriber 
 
 fn replay_to(client: &str, replay_id: Option<&str>) -> ReplayCommand {
     ReplayCommand {
+        unless_replayed_since: None,
         recipient: Recipient::Client(client.into()),
         replay_id: replay_id.map(String::from),
         by: "ops".into(),

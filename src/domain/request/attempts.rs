@@ -197,6 +197,9 @@ impl Request {
             (RequestState::Accepted, _) => {
                 return Err(Refusal::NotRetryable("the request already has its task"));
             }
+            _ if self.erasure.is_some() => {
+                return Err(Refusal::NotRetryable("its `params` have been erased"));
+            }
             (RequestState::Rejected, _) => {}
             (RequestState::Unknown, Some(submitting)) => {
                 self.check_repeatable(submitting, cx.now).map_err(Refusal::NotRetryable)?;

@@ -16,6 +16,7 @@ use crate::domain::refusal::Refusal;
 use crate::domain::registration::Registration;
 use crate::domain::retry::{Attempt, backoff};
 use crate::domain::snapshot::{RequestError, RequestSnapshot, RequestState};
+use crate::domain::task::Erasure;
 use crate::domain::time::Time;
 
 const FIRST_LOOKUP_GAP: Duration = Duration::from_secs(1);
@@ -46,6 +47,10 @@ pub struct Request {
     /// The random part of the token in its callback URL. A request from format 1 has none.
     pub callback_secret: Option<[u8; 16]>,
     pub answer: Option<StoredAnswer>,
+    /// Whether the lookup index has its `reference`. It does until there is a task, unless 0.2.0 stored the request.
+    pub is_found_by_reference: bool,
+    /// This is set only for a request without a task.
+    pub erasure: Option<Erasure>,
 }
 
 /// The parts of the provider's answer that only the request's client may see. They can hold secrets.
@@ -114,6 +119,8 @@ impl Request {
             key: None,
             callback_secret: None,
             answer: None,
+            is_found_by_reference: false,
+            erasure: None,
         }
     }
 
@@ -232,6 +239,7 @@ impl Request {
 
     pub(super) fn move_to(&mut self, state: RequestState, cx: &mut Context) {
         self.state = state;
+        self.is_found_by_reference &= state != RequestState::Accepted;
         self.revision = self.revision.saturating_add(1);
         self.review_at = cx.now + cx.policy.retention;
         let topic = match state {

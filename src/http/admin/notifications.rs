@@ -144,7 +144,14 @@ async fn replay_notifications(
     let mode = Mode::unless_dry_run(dry_run == Some(true));
     Ok(axum::Json(
         notifications
-            .replay(filter, Paging { limit, cursor }, replay_id, mode, &Default::default(), &by)
+            .replay(
+                filter,
+                Paging { limit, cursor },
+                crate::service::outbox::replay::ReplayOptions { replay_id, unless_replayed_since: None },
+                mode,
+                &Default::default(),
+                &by,
+            )
             .await?,
     ))
 }

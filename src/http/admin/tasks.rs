@@ -19,10 +19,12 @@ use crate::http::extract::{Body, Ids, JsonResult, ListQuery, Operator, Params};
 use crate::http::input::{NoParams, TaskPath};
 use crate::http::state::HttpState;
 use crate::json::Json;
+use crate::service::calls::requests::Requests;
 use crate::service::filters::{Filter, Paging, TaskFilter, TimeFilter};
 use crate::service::journal::histories::Histories;
 use crate::service::journal::search::Search;
 use crate::service::tasks::tracking::Tasks;
+use crate::view::RequestView;
 use crate::view::{ErasedView, Page, TaskView, Timeline};
 
 pub fn routes() -> OpenApiRouter<HttpState> {
@@ -32,6 +34,7 @@ pub fn routes() -> OpenApiRouter<HttpState> {
         .routes(routes!(get_timeline))
         .routes(routes!(set_task))
         .routes(routes!(erase_task))
+        .routes(routes!(erase_request))
         .routes(routes!(cancel_any_task))
 }
 
@@ -157,4 +160,21 @@ async fn erase_task(
             .erase(&path.source, &path.task_id, EraseCommand { by, note, force: force.unwrap_or_default() })
             .await?,
     ))
+}
+
+/// Remove all content of a request that has no task
+#[utoipa::path(
+    post, path = "/admin/requests/{source}/{requestId}/erase", tag = "admin",
+    params(("source" = String, Path), ("requestId" = String, Path)), request_body = Option<Erase>,
+    responses((status = 200, description = "It has been erased", body = RequestView)),
+)]
+async fn erase_request(
+    State(requests): State<Arc<Requests>>,
+    Operator(by): Operator,
+    Ids((source, id)): Ids<(String, String)>,
+    _: Params<NoParams>,
+    body: Body<Erase>,
+) -> JsonResult<RequestView> {
+    let command = EraseCommand { by, note: body.value.note, force: body.value.force.unwrap_or_default() };
+    Ok(axum::Json(requests.erase(&source.into(), &id.into(), command).await?))
 }

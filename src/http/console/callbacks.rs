@@ -23,22 +23,29 @@ use crate::view::CallbackView;
 
 pub async fn list(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
     let (config, now) = (services.config.get(), services.env.now());
-    let filter: CallbackFilter = filters::read(&fields, Order::Newest, now)?;
-    let can_be_rerun = matches!(filter.outcome, Some(Outcome::Ignored | Outcome::Unreadable));
-    let found = services.callbacks.list(filter, filters::paging(&fields)).await?;
     let list = List::new("/console/callbacks", &fields)
         .choice("Outcome", "outcome", Outcome::ALL)
-        .choice("Source", "source", config.sources.keys())
+        .source(&config)
         .choice("Client", "client", config.clients.keys())
+        .choice("Came by", "origin", Origin::ALL)
         .text("Task id", "taskId")
         .text("Event id", "eventId")
-        .text("Event type", "eventType");
-    let content = html! {
-        (list.show(&found, |callbacks| rows(callbacks, now)))
-        @if session.can_act() && can_be_rerun { (list.bulk_form("rerun", "Run all that match again, under today's config", html! {})) }
-        @else if session.can_act() { p.quiet { "To run callbacks again, filter by the outcome " code { "ignored" } " or " code { "unreadable" } "." } }
+        .text("Event type", "eventType")
+        .times("Arrived", filters::WINDOW);
+    let content = async {
+        let filter: CallbackFilter = filters::read(&fields, Order::Newest, now)?;
+        let can_be_rerun = matches!(filter.outcome, Some(Outcome::Ignored | Outcome::Unreadable));
+        let found = services.callbacks.list(filter, filters::paging(&fields)).await?;
+        Ok(html! {
+            @if session.can_act() && can_be_rerun {
+                (list.bulk_form("rerun", "Run all that match again, under today's config", html! {}))
+            } @else if session.can_act() {
+                p.quiet { "To run callbacks again, filter by the outcome " code { "ignored" } " or " code { "unreadable" } "." }
+            }
+            (list.items(&found, |callbacks| rows(callbacks, now)))
+        })
     };
-    Ok(session.page("Callbacks", content))
+    list.page(&session, "Callbacks", content.await)
 }
 
 pub fn rows(callbacks: &[CallbackView], now: Time) -> Markup {

@@ -1,31 +1,47 @@
 //! A source's catch-up: its latest run, and the form that begins another.
 
 use axum::extract::State;
-use axum::response::{IntoResponse, Redirect};
+use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 
 use super::fields::FormFields;
+use super::filters::WINDOW;
 use super::layout::{PageResponse, refreshing};
-use super::list::window;
+use super::list::time_inputs;
 use super::parts::{ago, alert, facts, hidden, link, message, plain, table, utc};
 use super::session::{Posted, Session};
-use crate::domain::Refusal;
+use crate::domain::CallKind;
 use crate::domain::catch_up::{RunRequest, RunState};
+use crate::http::problem::{Code, Problem};
 use crate::http::state::HttpState;
-use crate::txn::Error;
+use crate::txn::unless_unusable;
 use crate::view::CatchUpView;
 
 pub async fn show(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
+    render(&services, &session, &fields, None).await
+}
+
+async fn render(
+    services: &HttpState,
+    session: &Session,
+    fields: &FormFields,
+    refused: Option<&Problem>,
+) -> PageResponse {
     let source = fields.exact("source")?;
-    let run = match services.catch_ups.latest(&source.into()).await {
-        Err(Error::Refused(Refusal::NotFound(_))) if services.config.get().sources.contains_key(source) => {
-            None
-        }
-        run => Some(run?),
-    };
+    services.sources.get(source).await?;
+    let run = unless_unusable(services.catch_ups.latest(&source.into()).await)?;
+    let throttled_for = services.throttles.time_left(&source.into(), CallKind::CatchUp).await?;
+    let listed = services.catch_ups.list().await?;
+    let failed =
+        listed.iter().find(|real| real.source == source && real.state == RunState::Failed && !real.dry_run);
     let is_running = run.as_ref().is_some_and(|run| run.state == RunState::Running);
     let content = html! {
+        @if let Some(problem) = refused { (alert(&problem.detail)) }
         p.lead { "The provider's own list of events for " b { (source) } }
+        @if let Some(left) = throttled_for { p.warning { "The provider's rate limit holds its list back until " (utc(services.env.now() + left)) "." } }
+        @if let Some(real) = failed.filter(|_| run.as_ref().is_some_and(|run| run.dry_run)) {
+            (alert(&format!("the latest real run failed, and a preview does not make up for it: {}", real.error.as_deref().unwrap_or_default())))
+        }
         @if let Some(run) = &run {
             (status(run))
             (facts([
@@ -46,9 +62,9 @@ pub async fn show(State(services): State<HttpState>, session: Session, fields: F
         } @else if session.can_act() {
             form.card #preview method="post" {
                 h2 { "Read a window" }
-                p.quiet { "Without Since, it begins where the runs so far have ended. Events that had arrived change nothing." }
+                p.quiet { "Without a start, it begins where the runs so far have ended. Events that had arrived change nothing." }
                 (session.proof()) (hidden("dryRun", Some(true)))
-                div.row { (window(&fields)) button { "Preview" } }
+                div.row { (time_inputs(fields, "Happened", WINDOW)) button { "Preview" } }
             }
         }
     };
@@ -60,6 +76,23 @@ pub async fn start(
     place: FormFields,
     Posted(session, fields): Posted,
 ) -> PageResponse {
+    match begin_or_stop(&services, &session, &place, &fields).await {
+        Err(problem) if problem.code == Code::Invalid => Ok((
+            problem.code.status(),
+            render(&services, &session, &fields.with("source", place.exact("source")?), Some(&problem))
+                .await?,
+        )
+            .into_response()),
+        page => Ok(page?),
+    }
+}
+
+async fn begin_or_stop(
+    services: &HttpState,
+    session: &Session,
+    place: &FormFields,
+    fields: &FormFields,
+) -> Result<Response, Problem> {
     let (source, now) = (place.exact("source")?, services.env.now());
     let (since, until) = (fields.time("since", now)?, fields.time("until", now)?);
     let request = RunRequest {
@@ -90,10 +123,15 @@ fn status(run: &CatchUpView) -> Markup {
 }
 
 fn outcomes(run: &CatchUpView) -> Markup {
-    let began = run.started_at.to_string();
+    let (began, ended) = (run.started_at.to_string(), run.ended_at.map(|at| at.to_string()));
     let row = |(outcome, count): (&String, &u64)| {
-        let listed =
-            [("source", Some(&*run.source)), ("outcome", Some(&**outcome)), ("since", Some(&*began))];
+        let listed = [
+            ("source", Some(&*run.source)),
+            ("outcome", Some(&**outcome)),
+            ("origin", Some("catch_up")),
+            ("since", Some(&*began)),
+            ("until", ended.as_deref()),
+        ];
         let more = match outcome.as_str() {
             "duplicate" => plain("These had arrived before."),
             "damaged" => plain("Their records need a repair."),

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::parts::{badge, plain, table, text};
 use super::value::MAX_INLINE;
-use crate::json::{Json, Pointer, Value, differences, pretty};
+use crate::json::{Json, Pointer, Value, differences, first_difference_of_each_member, is_cut, pretty};
 use crate::telemetry::clip;
 use crate::view::SideView;
 
@@ -25,7 +25,14 @@ pub fn show(confirmed: &SideView, incoming: &SideView, differs: &[String]) -> Ma
         .then(|| [plain("state"), badge(confirmed.state), badge(incoming.state)]);
     let mut rows: Vec<_> =
         state.into_iter().chain(differs.iter().map(|path| row("result", path, results))).collect();
-    let mut others: Vec<_> = places(results)
+    let all_places = places(results);
+    let is_cut = is_cut(differs) || is_cut(&all_places) || is_cut(&places(errors));
+    let later =
+        results[0].zip(results[1]).filter(|_| is_cut).map(|(a, b)| first_difference_of_each_member(a, b));
+    let later =
+        later.into_iter().flatten().filter(|path| !differs.contains(path) && !all_places.contains(path));
+    rows.extend(later.map(|path| row("result", &path, results)));
+    let mut others: Vec<_> = all_places
         .iter()
         .filter(|path| !differs.contains(path))
         .map(|path| row("result", path, results))
@@ -35,24 +42,26 @@ pub fn show(confirmed: &SideView, incoming: &SideView, differs: &[String]) -> Ma
         rows.append(&mut others);
     }
     html! {
-        @if !rows.is_empty() { h2 { "Differences" } div.differences { (table("Differences", COLUMNS, rows)) } }
+        @if !rows.is_empty() { h2 { "Differences" } @if is_cut { p.warning { "This list is cut: it has the first differences, and then one for each further field. Read the whole results before you decide." } } div.differences { (table("Differences", COLUMNS, rows)) } }
         @if !others.is_empty() {
             details.card {
-                summary { "Further differences, which the source does not compare (" (others.len()) ")" }
+                summary { "Further differences, which the source does not compare (" (others.len()) @if is_cut { " or more" } ")" }
                 div.differences { (table("Further differences", COLUMNS, others)) }
             }
         }
     }
 }
 
-/// The places at which a result fails its task's expectation.
-pub fn show_unmet(expect: &Json, result: Option<&Json>, unmet: &[String]) -> Markup {
+/// What a task expects, beside what its result has. With `only`, just those places are shown.
+pub fn show_expected(title: &str, expect: &Json, result: Option<&Json>, only: Option<&[String]>) -> Markup {
     let (expect, result) = (expect.document(), result.map(Json::document));
     let cell = |value: Option<Value>| match value {
         Some(value) => html! { pre { (text(&clip(value.text(), MAX_MARKED_CHARS))) } },
         None => html! { span.quiet { "none" } },
     };
-    let rows = unmet.iter().map(|path| {
+    let all: Vec<String> =
+        expect.root().members().map(|member| String::from_utf8_lossy(&member.name).into()).collect();
+    let rows = only.unwrap_or(&all).iter().map(|path| {
         let wanted = expect.root().members().find(|member| *member.name == *path.as_bytes());
         let found = result.as_ref().and_then(|result| result.root().find(&Pointer::parse(path)?));
         [
@@ -62,8 +71,7 @@ pub fn show_unmet(expect: &Json, result: Option<&Json>, unmet: &[String]) -> Mar
         ]
     });
     html! {
-        h2 { "Not as expected" }
-        div.differences { (table("Not as expected", ["Where", "Expected", "Reported"], rows)) }
+        h2 { (title) } div.differences { (table(title, ["Where", "Expected", "Reported"], rows)) }
     }
 }
 

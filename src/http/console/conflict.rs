@@ -13,7 +13,7 @@ use super::decision::{CONFIRMED, client_input, command, deadline_input, effect, 
 use super::fields::FormFields;
 use super::layout::{PageResponse, PathId};
 use super::parts::{
-    ago, alert, badge, facts, hidden, plain, request_link, short_id, table, task_link, text, whole_id,
+    ago, alert, badge, facts, hidden, link, plain, request_link, short_id, table, task_link, text, whole_id,
 };
 use super::session::{Posted, Session};
 use super::value::JsonValues;
@@ -38,8 +38,13 @@ pub async fn show(
 pub async fn resolve(
     State(services): State<HttpState>,
     PathId(id): PathId,
+    place: FormFields,
     Posted(session, fields): Posted,
 ) -> PageResponse {
+    let fields = fields.with("back", place.place("back").unwrap_or_default());
+    let address = |id: &str, done| {
+        link(&format!("/console/conflicts/{id}"), &[("back", fields.get("back")), ("done", done)])
+    };
     let resolved = async {
         let command = command(&session.operator, &fields)?;
         let ours = (command.by.clone(), command.note.clone());
@@ -48,12 +53,12 @@ pub async fn resolve(
             Some(done) if (done.by.clone(), done.note.clone()) != ours => {
                 Err(Problem::new(Code::AlreadyResolved, "the same decision had already been made"))
             }
-            _ if conflict.notice.is_some() => Ok(format!("{}?done=confirmed", conflict.id)),
-            _ => Ok(conflict.id),
+            _ if conflict.notice.is_some() => Ok(address(&conflict.id, Some("confirmed"))),
+            _ => Ok(address(&conflict.id, None)),
         }
     };
     match resolved.await {
-        Ok(place) => Ok(Redirect::to(&format!("/console/conflicts/{place}")).into_response()),
+        Ok(place) => Ok(Redirect::to(&place).into_response()),
         Err(problem) => {
             Ok((problem.code.status(), render(&services, &session, &id, &fields, Some(&problem)).await?)
                 .into_response())
@@ -107,7 +112,7 @@ async fn render(
                 "Resolved with " b { (done.action) } " by " (done.by) ", " (ago(done.at, now)) ". "
                 @if let Some(note) = &done.note { q { (text(note)) } " " }
                 @if fields.get("done") == Some("confirmed") { (CONFIRMED) " " }
-                a href="/console/conflicts" { "Back to the queue" }
+                a href=(fields.place("back").unwrap_or("/console/conflicts")) { "Back to the queue" }
             }
         }
         p.lead { (text(&conflict.summary)) }
@@ -121,8 +126,8 @@ async fn render(
             ("Kind", Some(badge(conflict.kind))),
             ("Source", Some(plain(&conflict.source))),
             ("Task", conflict.task_id.as_ref().map(|id| task_link(&conflict.source, id))),
-            ("Reference", task.as_ref().and_then(|task| task.reference.as_deref()).map(whole_id)),
-            ("Provider's last word", task.as_ref().and_then(|task| task.provider_status.as_deref()).map(short_id)),
+            ("Reference", task.as_ref().map(|task| &task.reference).or(request.as_ref().map(|(request, _)| &request.reference)).and_then(Option::as_deref).map(whole_id)),
+            (if conflict.confirmed.is_some() { "Provider's word for the task's outcome" } else { "Provider's word" }, task.as_ref().and_then(|task| task.provider_status.as_deref()).map(short_id)),
             ("Request", conflict.request_id.as_ref().map(|id| if request.is_some() { request_link(&conflict.source, id) } else { whole_id(id) })),
             ("The request's task", conflict.bound_task_id.as_ref().map(|id| task_link(&conflict.source, id))),
             ("Client", conflict.client.as_ref().map(plain)),
@@ -171,7 +176,9 @@ async fn comparison(services: &Services, conflict: &ConflictView) -> Markup {
         let bytes = result.as_ref().map_or(0, |result| result.text().len());
         return services
             .env
-            .compute(bytes, move || compare::show_unmet(&expect, result.as_ref(), &unmet))
+            .compute(bytes, move || {
+                compare::show_expected("Not as expected", &expect, result.as_ref(), Some(&unmet))
+            })
             .await;
     }
     let Some((confirmed, incoming)) = conflict.confirmed.clone().zip(conflict.incoming.clone()) else {

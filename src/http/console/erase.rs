@@ -1,25 +1,27 @@
-//! Erasing a task's content, after a confirmation.
+//! Erasing the content of a task, or of a request that has no task, after a confirmation.
 
 use axum::extract::State;
+use axum::http::Uri;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
 
 use super::decision::note_input;
 use super::fields::FormFields;
 use super::layout::PageResponse;
-use super::parts::{alert, page_of, task_link};
+use super::parts::{alert, page_of, short_id};
 use super::session::{Posted, Session};
 use crate::domain::record::EraseCommand;
 use crate::http::problem::Problem;
 use crate::http::state::HttpState;
 
-pub async fn confirm(session: Session, place: FormFields) -> PageResponse {
+pub async fn confirm(session: Session, uri: Uri, place: FormFields) -> PageResponse {
     session.check_can_act()?;
-    Ok(page(&session, place.exact("source")?, place.exact("id")?, &FormFields::default(), None))
+    Ok(page(&session, &uri, place.exact("source")?, place.exact("id")?, &FormFields::default(), None))
 }
 
 pub async fn erase(
     State(services): State<HttpState>,
+    uri: Uri,
     place: FormFields,
     Posted(session, typed): Posted,
 ) -> PageResponse {
@@ -31,18 +33,30 @@ pub async fn erase(
             note: typed.owned("note"),
             force: typed.get("force").is_some(),
         };
-        Ok::<_, Problem>(services.histories.erase(&source.into(), &id.into(), command).await?)
+        let erased = match subject_of(&uri) {
+            "task" => services.histories.erase(&source.into(), &id.into(), command).await.map(drop),
+            _ => services.requests.erase(&source.into(), &id.into(), command).await.map(drop),
+        };
+        erased.map_err(Problem::from)
     };
     Ok(match erased.await {
-        Ok(_) => Redirect::to(&format!("{}&done=erased", page_of("tasks", source, id))).into_response(),
+        Ok(_) => {
+            Redirect::to(&format!("{}&done=erased", page_of(&format!("{}s", subject_of(&uri)), source, id)))
+                .into_response()
+        }
         Err(problem) => {
-            (problem.code.status(), page(&session, source, id, &typed, Some(&problem))).into_response()
+            (problem.code.status(), page(&session, &uri, source, id, &typed, Some(&problem))).into_response()
         }
     })
 }
 
+fn subject_of(uri: &Uri) -> &'static str {
+    if uri.path().ends_with("/requests/erase") { "request" } else { "task" }
+}
+
 fn page(
     session: &Session,
+    uri: &Uri,
     source: &str,
     id: &str,
     typed: &FormFields,
@@ -53,13 +67,13 @@ fn page(
         form.card method="post" {
             (session.proof())
             p {
-                "This removes every result, error, reference, metadata value and stored body of " (task_link(source, id))
+                "This removes every result, error, reference, metadata value and stored body of " a href=(page_of(&format!("{}s", subject_of(uri)), source, id)) { (short_id(id)) }
                 " on " b { (source) } ". Its state stays, and its notifications can never be sent again."
             }
-            label.check { input type="checkbox" name="force"; "Also discard its undelivered notifications, and close its open conflicts (force)." }
+            label.check { input type="checkbox" name="force" checked[typed.get("force").is_some()]; "Also discard its undelivered notifications, and close its open conflicts (force)." }
             label.check { input type="checkbox" name="confirmed" required; "I understand that this cannot be undone." }
             div.row { (note_input(typed)) button.danger { "Erase" } }
         }
     };
-    session.page("Erase a task", content)
+    session.page(&format!("Erase a {}", subject_of(uri)), content)
 }

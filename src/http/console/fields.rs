@@ -1,6 +1,6 @@
 //! The fields of a form or of a query string, as people fill them in.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use axum::extract::FromRequestParts;
@@ -8,10 +8,10 @@ use axum::http::request::Parts;
 
 use crate::domain::{Named, Time};
 use crate::http::problem::Problem;
-use crate::view::parse_moment;
+use crate::view::{parse_end, parse_moment};
 
-#[derive(Default)]
-pub struct FormFields(HashMap<String, String>);
+#[derive(Clone, Default)]
+pub struct FormFields(BTreeMap<String, String>);
 
 /// Drops the space that comes along when an id is pasted.
 pub fn trim(text: &str) -> &str {
@@ -26,6 +26,33 @@ impl FormFields {
     /// The same fields, but for one.
     pub fn with(&self, name: &str, value: impl ToString) -> Self {
         Self(self.0.clone().into_iter().chain([(name.into(), value.to_string())]).collect())
+    }
+
+    pub fn without(&self, names: &[&str]) -> Self {
+        Self(
+            self.pairs()
+                .filter(|(name, _)| !names.contains(name))
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .filter(|(_, value)| !value.is_empty())
+    }
+
+    pub fn encode(&self) -> String {
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(self.pairs()).finish()
+    }
+
+    /// The address of one of the console's own pages.
+    pub fn place(&self, name: &str) -> Option<&str> {
+        self.get(name).filter(|place| {
+            place.starts_with("/console") && place.bytes().all(|byte| byte.is_ascii_graphic())
+        })
     }
 
     /// A value that a person has typed. An empty one counts as left out.
@@ -49,7 +76,8 @@ impl FormFields {
     }
 
     pub fn time(&self, name: &str, now: Time) -> Result<Option<Time>, Problem> {
-        let parse = |text| parse_moment(text, now).map_err(|why| Problem::invalid(format!("`{name}` {why}")));
+        let read = if name.to_lowercase().ends_with("until") { parse_end } else { parse_moment };
+        let parse = |text| read(text, now).map_err(|why| Problem::invalid(format!("`{name}` {why}")));
         self.get(name).map(parse).transpose()
     }
 }

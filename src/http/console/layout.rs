@@ -22,8 +22,13 @@ const SECTIONS: [(&str, &str); 6] = [
     ("Rejections", "/console/rejections"),
 ];
 
-/// Without `sign_out`, the page offers no navigation.
-pub fn page(sign_out: Option<Markup>, title: &str, content: Markup) -> Response {
+pub enum Menu<'a> {
+    Hidden,
+    /// With the operator's name, as far as it is known.
+    Shown(&'a str),
+}
+
+pub fn page(menu: Menu, title: &str, content: Markup) -> Response {
     let markup = html! {
         (DOCTYPE)
         html lang="en" {
@@ -37,7 +42,7 @@ pub fn page(sign_out: Option<Markup>, title: &str, content: Markup) -> Response 
             body {
                 header {
                     a.brand href="/console" { "settlehook" }
-                    @if let Some(sign_out) = sign_out {
+                    @if let Menu::Shown(operator) = menu {
                         nav aria-label="Sections" {
                             @for (name, path) in SECTIONS {
                                 a href=(path) aria-current=[name.starts_with(title).then_some("page")] { (name) }
@@ -46,7 +51,7 @@ pub fn page(sign_out: Option<Markup>, title: &str, content: Markup) -> Response 
                         form.search role="search" action="/console/search" {
                             input type="search" name="q" required accesskey="s" aria-label="Search" placeholder="Search for any id";
                         }
-                        (sign_out)
+                        form method="post" action="/console/sign-out" { button { "Sign out " (operator) } }
                     }
                 }
                 main { h1 { (title) } (content) }
@@ -81,7 +86,7 @@ impl IntoResponse for ErrorPage {
         };
         let content =
             html! { (alert(&self.0.detail)) p { (advice) " " a href="/console" { "To the overview" } } };
-        (self.0.code.status(), page(None, "That did not work", content)).into_response()
+        (self.0.code.status(), page(Menu::Shown(""), "That did not work", content)).into_response()
     }
 }
 

@@ -2,11 +2,16 @@
 
 use std::fmt::Display;
 
+use axum::response::IntoResponse;
 use maud::{Markup, html};
 
 use super::fields::FormFields;
-use super::filters::NAMES;
-use super::parts::{hidden, link, select};
+use super::filters;
+use super::layout::PageResponse;
+use super::parts::{alert, hidden, link, select};
+use super::session::Session;
+use crate::config::Config;
+use crate::http::problem::{Code, Problem};
 use crate::view::Page;
 
 pub struct List<'a> {
@@ -41,20 +46,55 @@ impl<'a> List<'a> {
         self
     }
 
+    /// The sources of a template can be thousands, so with those a name is typed.
+    pub fn source(self, config: &Config) -> Self {
+        if config.templates.is_empty() {
+            self.choice("Source", "source", config.sources.keys())
+        } else {
+            self.text("Source", "source")
+        }
+    }
+
     pub fn text(mut self, label: &str, name: &str) -> Self {
         self.inputs.push(html! { label { (label) input name=(name) value=[self.fields.get(name)]; } });
         self
     }
 
-    /// The filter, and under it one page, whose items `table` lays out.
-    pub fn show<T>(&self, page: &Page<T>, table: impl FnOnce(&[T]) -> Markup) -> Markup {
-        let next = [&self.filter()[..], &[("cursor", page.next.as_deref())]].concat();
+    /// `event` says which time is meant, as in "Opened".
+    pub fn times(mut self, event: &str, names: [&str; 2]) -> Self {
+        self.inputs.push(time_inputs(self.fields, event, names));
+        self
+    }
+
+    /// The whole page. A mistake in the filter is shown under it, with all that was typed.
+    pub fn page(&self, session: &Session, title: &str, content: Result<Markup, Problem>) -> PageResponse {
+        let filter = html! { form.row.filter action=(self.path) { @for input in &self.inputs { (input) } button { "Filter" } } };
+        match content {
+            Ok(content) => Ok(session.page(title, html! { (filter) (content) })),
+            Err(problem) if problem.code == Code::Invalid => {
+                Ok((problem.code.status(), session.page(title, html! { (filter) (alert(&problem.detail)) }))
+                    .into_response())
+            }
+            Err(problem) => Err(problem.into()),
+        }
+    }
+
+    /// One page of items, which `table` lays out, and how much of the list that is.
+    pub fn items<T>(&self, page: &Page<T>, table: impl FnOnce(&[T]) -> Markup) -> Markup {
+        let is_first = self.fields.get("cursor").is_none();
         html! {
-            form.row.filter action=(self.path) { @for input in &self.inputs { (input) } (window(self.fields)) button { "Filter" } }
-            @if !page.items.is_empty() { (table(&page.items)) }
-            @else if page.next.is_some() { p.card { "No match so far. The search goes on with the next page." } }
-            @else { p.card { "Nothing matches." } }
-            @if page.next.is_some() { p { a rel="next" href=(link(self.path, &next)) { "Next page" } } }
+            @match (page.items.len(), &page.next) {
+                (0, Some(_)) => p.card { "No match so far. The search goes on with the next page." },
+                (0, None) => p.card { @if is_first { "Nothing matches." } @else { "There are no further matches." } },
+                (count, next) => {
+                    p.quiet.count {
+                        (count) @if is_first && next.is_none() { " in all." } @else { " on this page." }
+                        @if next.is_some() { " The list goes on." }
+                    }
+                    (table(&page.items))
+                },
+            }
+            @if page.next.is_some() { p { a rel="next" href=(self.address(page.next.as_deref())) { "Next page" } } }
         }
     }
 
@@ -63,23 +103,24 @@ impl<'a> List<'a> {
         html! {
             form.card id=(job) action="/console/preview" {
                 h2 { (title) }
-                (hidden("job", Some(job)))
-                @for (name, value) in self.filter() { (hidden(name, value)) }
+                (hidden("job", Some(job))) (hidden("back", Some(self.address(None))))
+                @for name in filters::all_names() { (hidden(name, self.fields.get(name))) }
                 div.row { (inputs) button { "Preview" } }
             }
         }
     }
 
-    fn filter(&self) -> Vec<(&'static str, Option<&'a str>)> {
-        NAMES.into_iter().chain(["since", "until"]).map(|name| (name, self.fields.get(name))).collect()
+    /// The list's own address, with its filter.
+    pub fn address(&self, cursor: Option<&str>) -> String {
+        let filter = filters::all_names().map(|name| (name, self.fields.get(name)));
+        link(self.path, &filter.chain([("cursor", cursor)]).collect::<Vec<_>>())
     }
 }
 
-/// The inputs for `since` and `until`.
-pub fn window(fields: &FormFields) -> Markup {
+pub fn time_inputs(fields: &FormFields, event: &str, names: [&str; 2]) -> Markup {
     html! {
-        @for (label, name) in [("Since", "since"), ("Until", "until")] {
-            label { (label) input name=(name) value=[fields.get(name)] placeholder="e.g. 2h" title="How long ago, such as 2h, or a time in UTC, such as 2026-01-31 09:00"; }
+        @for (end, name) in ["since", "until"].into_iter().zip(names) {
+            label.time { (event) " " (end) " (UTC)" input name=(name) value=[fields.get(name)] placeholder="2h, or 2026-01-31 09:00"; }
         }
     }
 }

@@ -22,9 +22,12 @@ mod rejections;
 mod request;
 mod search;
 mod session;
+mod sign_in;
+mod sources;
 mod task;
 mod timeline;
 mod trouble;
+mod unsent;
 mod value;
 
 use axum::Router;
@@ -51,12 +54,14 @@ pub fn routes() -> Router<HttpState> {
         .route("/console", get(overview::show))
         .route("/console/", get(async || Redirect::to("/console")))
         .route("/console/console.css", get(style))
-        .route("/console/sign-in", get(session::form).post(session::sign_in))
-        .route("/console/sign-out", post(session::sign_out))
+        .route("/console/sign-in", get(sign_in::form).post(sign_in::sign_in))
+        .route("/console/sign-out", post(sign_in::sign_out))
         .route("/console/search", get(search::find))
         .route("/console/conflicts", get(queue::list))
         .route("/console/conflicts/{id}", get(conflict::show).post(conflict::resolve))
         .route("/console/tasks", get(task::list_or_show).post(task::set))
+        .route("/console/sources", get(sources::list))
+        .route("/console/requests/erase", get(erase::confirm).post(erase::erase))
         .route("/console/tasks/erase", get(erase::confirm).post(erase::erase))
         .route("/console/requests", get(request::show))
         .route("/console/callbacks", get(callbacks::list))
@@ -83,11 +88,17 @@ async fn protect(request: Request, next: Next) -> Response {
         (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) != text("host"),
         (None, None) => false,
     };
-    let mut response = match foreign && request.method() == Method::POST {
+    let is_change = request.method() == Method::POST;
+let mut response = match foreign && is_change {
         true => (StatusCode::FORBIDDEN, "Requests from other sites are refused.").into_response(),
         false => next.run(request).await,
     };
-    for (name, value) in [
+    if is_change {
+    // A browser's Back shows a page from memory, in spite of `no-store`, unless a cookie has changed since.
+    let changed = format!("settlehook_change={:x}; Path=/console; HttpOnly; SameSite=Lax", rand::random::<u64>());
+    HeaderValue::try_from(changed).into_iter().for_each(|cookie| _ = response.headers_mut().append(header::SET_COOKIE, cookie));
+}
+for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "same-origin"),

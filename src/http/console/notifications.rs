@@ -20,14 +20,12 @@ use crate::http::problem::{Code, Problem};
 use crate::http::state::HttpState;
 use crate::service::Services;
 use crate::service::filters::{Order, StateFilter};
+use crate::service::operators::bulk::Preview;
+use crate::service::operators::bulk_items::BulkJob;
 use crate::view::{NotificationView, PauseView};
 
 pub async fn list(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
-    let (config, now) = (services.config.get(), services.env.now());
-    let filter = filters::notifications(&fields, Order::Newest, now)?;
-    let is_bounded = filter.bounds_a_replay();
-    let (state, pauses) = (filter.state, services.pauses.list().await?);
-    let found = services.notifications.list(filter, filters::paging(&fields)).await?;
+    let config = services.config.get();
     let clients = config
         .clients
         .keys()
@@ -36,32 +34,68 @@ pub async fn list(State(services): State<HttpState>, session: Session, fields: F
     let list = List::new("/console/notifications", &fields)
         .choice_or("all", "State", "state", StateFilter::ALL)
         .choice("Client", "client", clients)
-        .choice("Source", "source", config.sources.keys())
+        .source(&config)
         .choice("Type", "type", Topic::ALL)
-        .text("Task id", "taskId");
+        .text("Task id", "taskId")
+        .times("First delivered", filters::DELIVERY)
+        .times("Created", filters::WINDOW);
+    list.page(&session, "Notifications", matches(&services, &session, &fields, &list).await)
+}
+
+async fn matches(
+    services: &Services,
+    session: &Session,
+    fields: &FormFields,
+    list: &List<'_>,
+) -> Result<Markup, Problem> {
+    let now = services.env.now();
+    let filter = filters::notifications(fields, Order::Newest, now)?;
+    let (is_bounded, state, pauses) = (filter.bounds_a_replay(), filter.state, services.pauses.list().await?);
+    let found = services.notifications.list(filter.clone(), filters::paging(fields)).await?;
+    // What a client was never given is no stored notification, so only a preview of its replay can find it.
+    let mut never_given = Preview::default();
+    let receives = |client: &String| services.config.get().recipients.receives(&Recipient::from_name(client));
+    if is_bounded && state == Some(StateFilter::Unsent) && filter.client.as_ref().is_some_and(receives) {
+        never_given = services
+            .bulk_runs
+            .preview(&BulkJob::Replay(filter.clone(), Default::default()), &session.operator)
+            .await?;
+    }
+    let is_cut = never_given.sample.len() < never_given.plan.len();
+    never_given.sample.retain(|item| item.stored_id.is_none());
     let row = |one: &NotificationView| {
         let name = html! { a href=[page_by_id(&one.id)] { (one.r#type) } };
         [
             name,
             about(one),
             plain(&one.client),
-            delivery(one, &pauses, &services),
+            delivery(one, &pauses, services),
             plain(&one.source),
             ago(one.created_at, now),
         ]
     };
-    let content = html! {
-        (list.show(&found, |all| table("Notifications", ["Type", "About", "Client", "Delivery", "Source", "Created"], all.iter().map(row))))
+    Ok(html! {
+        @if fields.get("done") == Some("discard") { p.done role="status" { "The notification was discarded. Its task's timeline says so." } }
         @if session.can_act() && state != Some(StateFilter::Pending) {
             @if state == Some(StateFilter::Dead) && !found.items.is_empty() { (list.bulk_form("retry", "Retry all that match", html! {})) }
             @if is_bounded {
                 (list.bulk_form("replay", "Replay all that match", html! {
                     label.check { input type="checkbox" name="newIds"; "Under new ids, for an application that has recorded the old ones" }
                 }))
-            } @else { p.quiet { "To replay notifications, filter by a client, and by Since or a task id." } }
+                @if filter.since.is_some() {
+                    p.warning { "This goes by the time of creation, so it leaves out older notifications that were delivered late. For what an application has dropped, use “First delivered since”." }
+                }
+            } @else { p.quiet { "To replay notifications, choose a client, and “First delivered since” or a task id." } }
         }
-    };
-    Ok(session.page("Notifications", content))
+        @if state == Some(StateFilter::Unsent) && !is_bounded { p.quiet { "To see also what a client was never given, choose that client and “Created since”." } }
+        @if !found.items.is_empty() || never_given.sample.is_empty() {
+            (list.items(&found, |all| table("Notifications", ["Type", "About", "Client", "Delivery", "Source", "Created"], all.iter().map(row))))
+        }
+        @if !never_given.sample.is_empty() {
+            h2 { "Never given to this client" @if is_cut { ": only the first " (never_given.sample.len()) } }
+            (super::bulk::planned(&never_given.sample))
+        }
+    })
 }
 
 pub async fn show(
@@ -80,7 +114,7 @@ pub async fn act(
 ) -> PageResponse {
     let next = if fields.get("action") == Some("discard") {
         let discarded = services.notifications.discard(&id, Discard::Safe, &session.operator).await;
-        discarded.map(|()| "/console/notifications?state=dead".into())
+        discarded.map(|()| "/console/notifications?state=dead&done=discard".into())
     } else {
         services
             .notifications
@@ -105,7 +139,7 @@ pub fn delivery(one: &NotificationView, pauses: &[PauseView], services: &Service
     html! {
         (badge(one.state)) " "
         @match (one.state, &one.last_error) {
-            (NotificationState::Delivered, _) => @if let Some(at) = one.delivered_at { (ago(at, now)) },
+            (NotificationState::Delivered, _) => @if let Some(at) = one.delivered_at { "on " (utc(at)) },
             (NotificationState::Unsent, _) => "The client has neither notify nor pull.",
             (NotificationState::Pending, _) if pause.is_some() => "The client is paused.",
             (NotificationState::Pending, _) if !config.recipients.receives(&recipient) => "This config does not serve the client.",
@@ -117,6 +151,7 @@ pub fn delivery(one: &NotificationView, pauses: &[PauseView], services: &Service
             _ => "It waits for its first attempt.",
         }
         @if one.replay > 0 { " (replay " (one.replay) ")" }
+        @if let Some(first) = one.first_delivered_at.filter(|first| Some(*first) != one.delivered_at) { " It was first delivered on " (utc(first)) "." }
     }
 }
 
@@ -148,8 +183,8 @@ async fn render(
             ("About", Some(about(&one))),
             ("Source", Some(plain(&one.source))),
             ("Created", Some(utc(one.created_at))),
-            ("Delivered", one.delivered_at.map(utc)),
-            ("Failed attempts", Some(plain(one.attempts))),
+            ("First delivered", one.first_delivered_at.map(utc)),
+            ("Failures since the last retry or replay", (one.attempts > 0).then(|| plain(one.attempts))),
             ("webhook-id", Some(html! { code { (one.id) } })),
         ]))
         @if session.can_act() {
@@ -157,12 +192,22 @@ async fn render(
                 (session.proof())
                 @match one.state {
                     NotificationState::Pending => button.primary { "Retry now" },
-                    NotificationState::Dead => { button.primary { "Retry" } button name="action" value="discard" { "Discard for good" } },
+                    NotificationState::Dead => button.primary { "Retry" },
                     _ => a href=(link("/console/preview", &only_this)) { "Send it again…" },
                 }
             }
         }
-        @if !one.last_attempts.is_empty() { h2 { "Failed attempts" } (attempts(&one.last_attempts)) }
+        @if session.can_act() && one.state == NotificationState::Dead {
+            details.card #discard {
+                summary { "Discard for good…" }
+                form method="post" {
+                    (session.proof())
+                    p { "The application will not get this notification, and that cannot be undone." }
+                    button.danger name="action" value="discard" { "Yes, discard it" }
+                }
+            }
+        }
+        @if !one.last_attempts.is_empty() { h2 { "The latest failed attempts" } (attempts(&one.last_attempts)) }
         (values.cards(&["body"]))
     };
     Ok(session.page("Notification", content))

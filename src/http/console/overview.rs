@@ -1,5 +1,8 @@
 //! The first page: trouble, the queues, the last hour, and a row for each source and client.
 
+use std::sync::Arc;
+
+use crate::service::sources::lookup::KnownSource;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
@@ -30,7 +33,7 @@ pub async fn show(State(services): State<HttpState>, session: Session) -> PageRe
             (chart::show("Callbacks to this instance", &CALLBACK_SERIES, &callbacks))
             (chart::show("Deliveries by this instance", &DELIVERY_SERIES, &deliveries))
         }
-        h2 { "Sources" } (sources(&config, &summary, &callbacks))
+        h2 { "Sources" } (sources(&config, &summary, &callbacks, &services.sources.all_known()))
         h2 { "Clients" } (clients(&session, &config, &summary, &deliveries, dead.as_ref()))
     };
     Ok(session.page("Overview", content))
@@ -78,7 +81,7 @@ fn cards(Summary { at, conflicts, notifications, store, .. }: &Summary) -> Marku
     } }
 }
 
-fn sources(config: &Config, summary: &Summary, callbacks: &Activity) -> Markup {
+fn sources(config: &Config, summary: &Summary, callbacks: &Activity, stored: &[Arc<KnownSource>]) -> Markup {
     let rows = config.sources.values().map(|source| {
         let name = &*source.name;
         let of_source = |path| link(path, &[("source", Some(name))]);
@@ -90,7 +93,7 @@ fn sources(config: &Config, summary: &Summary, callbacks: &Activity) -> Markup {
         };
         let run = summary.catch_ups.iter().find(|run| run.source == name);
         let catch_up = html! { @if source.event_list.is_some() { a href=(of_source("/console/catch-up")) {
-            @match run { Some(run) => { (run.state) ", " (ago(run.started_at, summary.at)) }, None => "none yet" }
+            @match run { Some(run) => { @if run.dry_run { "only previewed" } @else { (run.state) } ", begun " (ago(run.started_at, summary.at)) }, None => "none yet" }
         } } };
         [
             html! { a href=(of_source("/console/tasks")) { (name) } },
@@ -100,7 +103,22 @@ fn sources(config: &Config, summary: &Summary, callbacks: &Activity) -> Markup {
             catch_up,
         ]
     });
-    table("Sources", ["Source", "Callbacks, 1 h", "Refused, 1 h", "Calls to it", "Catch-up"], rows)
+    let templates = config.templates.keys().map(|name| {
+    let [settled, routine, conflicts, refused] = chart::sum(callbacks.get(name.as_str()).into_iter().flatten());
+    let count = stored.iter().filter(|known| known.name.template() == name).count();
+    [
+        html! { a href=(link("/console/sources", &[("template", Some(name))])) { (name) ".*" } ", " (count) " sources" },
+        plain(settled + routine + conflicts),
+        html! { a.refused[refused > 0] href=(link("/console/rejections", &[("source", Some(name))])) { (refused) } },
+        Markup::default(),
+        Markup::default(),
+    ]
+});
+    table(
+        "Sources",
+        ["Source", "Callbacks, 1 h", "Refused, 1 h", "Calls to it", "Catch-up"],
+        rows.chain(templates),
+    )
 }
 
 fn clients(

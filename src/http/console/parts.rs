@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use maud::{Markup, html};
 
-use crate::domain::Time;
+use crate::domain::{End, Time};
 use crate::json::is_hidden;
 use crate::telemetry::clip;
 use crate::view::{AttemptView, ids};
@@ -146,7 +146,15 @@ pub fn plain(value: impl Display) -> Markup {
 pub fn attempts(attempts: &[AttemptView]) -> Markup {
     let row = |attempt: &AttemptView| {
         let answer = html! { @if let Some(answer) = &attempt.answer { pre { (text(answer)) } } };
-        [utc(attempt.at), attempt.http_status.map(plain).unwrap_or_default(), plain(attempt.end), answer]
+        let end = match (attempt.end, attempt.http_status) {
+            (End::Complete, Some(status)) => format!("Answered, with the status {status}"),
+            (End::Complete, None) => "A worker gave it back".into(),
+            (End::ClosedEarly, _) => "The connection broke before the answer was whole".into(),
+            (End::Timeout, _) => "No whole answer came in time".into(),
+            (End::TooLarge, _) => "The answer was too large to read".into(),
+            (End::NotConnected, _) => "No connection, so nothing was sent".into(),
+        };
+        [utc(attempt.at), plain(end), answer]
     };
-    table("Attempts", ["When", "Status", "How it ended", "Answer"], attempts.iter().map(row))
+    table("Attempts", ["Begun", "How it ended", "Answer"], attempts.iter().map(row))
 }

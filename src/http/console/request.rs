@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::fields::FormFields;
 use super::layout::PageResponse;
-use super::parts::{attempts, badge, facts, message, page_of, plain, task_link, whole_id};
+use super::parts::{attempts, badge, facts, message, page_of, plain, task_link, utc, whole_id};
 use super::session::Session;
 use super::value::JsonValues;
 use crate::http::state::HttpState;
@@ -28,7 +28,11 @@ pub async fn show(State(services): State<HttpState>, session: Session, fields: F
             ("Task", request.task_id.as_ref().map(|id| task_link(&request.source, id))),
             ("Reference", request.reference.as_deref().map(whole_id)),
         ]))
+        @if let Some(erasure) = &request.erasure { p.card { b { (erasure.by) } " erased its content on " (utc(erasure.at)) "." } }
         (details(&request, &values))
+        @if session.can_act() && request.task_id.is_none() && request.erasure.is_none() {
+            p { a href=(page_of("requests/erase", &request.source, &request.request_id)) { "Erase this request's content…" } }
+        }
     };
     Ok(session.page("Request", content))
 }

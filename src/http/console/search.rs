@@ -10,6 +10,7 @@ use super::parts::{badge, link, page_by_id, page_of, plain, request_link, table,
 use super::session::Session;
 use super::{callbacks, task};
 use crate::http::state::HttpState;
+use crate::service::filters::MAX_LIMIT;
 
 pub async fn find(State(services): State<HttpState>, session: Session, fields: FormFields) -> PageResponse {
     let Some(text) = fields.get("q") else { return Ok(Redirect::to("/console/tasks").into_response()) };
@@ -32,7 +33,7 @@ pub async fn find(State(services): State<HttpState>, session: Session, fields: F
     let content = html! {
         p.lead { (whole_id(text)) }
         @if found.is_empty() { p.card { "No task, request, event or reference has this id, and no recent task's metadata has this text." } }
-        @if !found.tasks.is_empty() { h2 { "Tasks with this id, reference or request" } (task::rows(&found.tasks, now)) }
+        @if !found.tasks.is_empty() { h2 { "Tasks with this id, reference or request" } (task::rows(&found.tasks, now)) @if found.tasks.len() >= MAX_LIMIT { p.warning { "This list is cut, and has only the newest." } } }
         @if !found.unregistered.is_empty() { h2 { "Tasks that nobody has registered" } (table("Unregistered", ["Task", "Source"], unregistered)) }
         @if !found.requests.is_empty() { h2 { "Requests without a task" } (table("Requests", ["Request", "State", "Source"], requests)) }
         @if !found.callbacks.items.is_empty() { h2 { "Callbacks with this event id" } (callbacks::rows(&found.callbacks.items, now)) }

@@ -16,7 +16,7 @@ use super::parts::{
 };
 use super::session::{Posted, Session};
 use super::value::JsonValues;
-use super::{filters, timeline};
+use super::{compare, filters, timeline};
 use crate::domain::{self, Action, Named, Refusal, Time};
 use crate::http::problem::Problem;
 use crate::http::state::HttpState;
@@ -77,14 +77,20 @@ pub async fn set(
 
 async fn list(services: &Services, session: &Session, fields: &FormFields) -> PageResponse {
     let (config, now) = (services.config.get(), services.env.now());
-    let found =
-        services.search.tasks(filters::read(fields, Order::Newest, now)?, filters::paging(fields)).await?;
     let list = List::new("/console/tasks", fields)
         .choice("State", "state", domain::State::ALL)
-        .choice("Source", "source", config.sources.keys())
+        .source(&config)
         .choice("Client", "client", config.clients.keys())
-        .text("Text in ids or metadata", "q");
-    Ok(session.page("Tasks", list.show(&found, |tasks| rows(tasks, now))))
+        .text("Text in ids or metadata", "q")
+        .times("Created", filters::WINDOW);
+    let content = async {
+        let found = services
+            .search
+            .tasks(filters::read(fields, Order::Newest, now)?, filters::paging(fields))
+            .await?;
+        Ok(list.items(&found, |tasks| rows(tasks, now)))
+    };
+    list.page(session, "Tasks", content.await)
 }
 
 pub fn rows(tasks: &[TaskView], now: Time) -> Markup {
@@ -144,6 +150,9 @@ async fn show(
             Some(task) => (head(task)),
             None => p { "No client has registered this task on " b { (source) } "." },
         }
+        @if let Some((task, expect)) = task.as_ref().and_then(|task| Some((task, task.expect.as_ref()?))).filter(|(task, _)| task.result.is_some()) {
+            (compare::show_expected("Expected and reported", expect, task.result.as_ref(), None))
+        }
         (story)
         (values.cards(&["result", "error", "progress", "expect", "metadata"]))
         @if session.can_act() {
@@ -164,7 +173,7 @@ fn head(task: &TaskView) -> Markup {
             ("Kind", task.kind.as_ref().map(plain)),
             ("Owner", task.owner.as_deref().map(whole_id)),
             ("Request", task.request_id.as_deref().map(whole_id)),
-            ("Provider's word", task.provider_status.as_deref().map(short_id)),
+            (if task.revision > 0 { "Provider's word for this outcome" } else { "Provider's latest word" }, task.provider_status.as_deref().map(short_id)),
             ("Provider's time", task.occurred_at.map(utc)),
             ("Related task", task.related_id.as_ref().map(|id| task_link(&task.source, id))),
             ("Reported by", task.reported_by.as_ref().map(plain)),

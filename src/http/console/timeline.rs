@@ -66,7 +66,8 @@ fn describe(
     let link =
         |id: &Option<String>, label: &str| html! { a href=[id.as_deref().and_then(page_by_id)] { (label) } };
     let [client, by] = [client, by].map(|name| html! { b { (name.as_deref().unwrap_or_default()) } });
-    let verdict = html! { @if let Some(state) = state { " says " (badge(state)) } @if let Some(outcome) = outcome { " → " (outcome) } };
+    let verdict = html! { @if let Some(state) = state { " says " (badge(state)) } @if let Some(outcome) = outcome { " → " (outcome) }
+    @if let Some(at) = details.occurred_at { span.quiet { ", dated " (utc(at)) " by the provider" } } };
     let conflict =
         link(conflict_id, &details.kind.map_or("conflict".into(), |kind| format!("{kind} conflict")));
     html! {
@@ -87,9 +88,10 @@ fn describe(
             Happening::ConflictResolved if conflict_id.is_none() => { (by) " set the outcome to " (badge(state.unwrap_or_default())) },
             Happening::ConflictResolved => { (by) " resolved the " (conflict) " with " b { (action.unwrap_or_default()) } },
             Happening::Notification => @match (action, details.r#type) {
+                (Some("discard"), _) => { (by) " discarded a notification to " (client) },
                 (Some(action), _) => { (by) " asked for a " (action) " of " (link(notification_id, "the notification")) " to " (client) },
                 (_, topic) => {
-                    (link(notification_id, &topic.map(|topic| topic.to_string()).unwrap_or_default())) " to " (client) ": "
+                    (link(notification_id, &topic.map(|topic| topic.to_string()).unwrap_or_default())) " was created for " (client) ". It is now "
                     (delivery.unwrap_or_else(|| badge(state.unwrap_or_default())))
                 },
             },

@@ -8,22 +8,41 @@ use crate::domain::catch_up::RunState;
 use crate::telemetry::Activity;
 use crate::view::{BreakerState, Summary};
 
-/// A notification that has waited for longer than this many seconds is trouble.
-const LATE: u64 = 900;
+/// Each sort of trouble has at most this many lines, because a platform can have thousands of sources.
+const MAX_LINES: usize = 12;
 
 pub fn show(summary: &Summary, callbacks: &Activity) -> Markup {
-    let all = [of_store(summary), of_clients(summary), of_sources(summary, callbacks)].concat();
+    let all = [of_conflicts(summary), of_store(summary), of_clients(summary), of_sources(summary, callbacks)]
+        .map(cut)
+        .concat();
     html! { @if all.is_empty() { p.done { "Nothing needs attention." } } @else {
         ul.trouble aria-label="Trouble" { @for item in all { li { (item) } } }
     } }
+}
+
+fn cut(mut lines: Vec<Markup>) -> Vec<Markup> {
+    let more = lines.split_off(MAX_LINES.min(lines.len())).len();
+    lines.extend((more > 0).then(
+        || html! { "And " (more) " more like these. " code { "settlehook status --json" } " has them all." },
+    ));
+    lines
+}
+
+fn of_conflicts(Summary { at, conflicts, .. }: &Summary) -> Vec<Markup> {
+    let line = html! {
+        a href="/console/conflicts" { (counted(conflicts.open, "open conflict")) } " waiting for a decision."
+        @if let Some(oldest) = conflicts.oldest_at { " The oldest opened " (ago(oldest, *at)) "." }
+    };
+    (conflicts.open > 0).then_some(line).into_iter().collect()
 }
 
 fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn of_store(Summary { at, store, records, unserved, .. }: &Summary) -> Vec<Markup> {
+fn of_store(Summary { at, store, records, unserved, reload_failed, .. }: &Summary) -> Vec<Markup> {
     let mut all = Vec::new();
+    all.extend(reload_failed.then(|| html! { "The latest reload of this instance's config failed, so an older one is in use. The log says why." }));
     all.extend(store.emptied_at.map(
         |when| html! { "The store was emptied " (ago(when, *at)) ", so acknowledged events are lost." },
     ));
@@ -51,7 +70,7 @@ fn of_clients(
     all.extend((notifications.dead > 0).then(|| html! {
         a href="/console/notifications?state=dead" { (counted(notifications.dead, "dead notification")) } " did not reach the application."
     }));
-    all.extend(notifications.oldest_at.filter(|oldest| at.since(*oldest).as_secs() > LATE).map(|oldest| {
+    all.extend(notifications.oldest_at.filter(|_| notifications.are_late).map(|oldest| {
         html! {
             a href=(pending(None)) { "Notifications are late." } " The oldest is from " (ago(oldest, *at)) "."
         }

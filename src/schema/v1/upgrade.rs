@@ -144,6 +144,8 @@ impl Converter<'_> {
         let first_attempt =
             connected.filter(|_| old.attempts.len() < 32).map_or(old.created_at, |attempt| attempt.at);
         let request = Request {
+            erasure: None,
+            is_found_by_reference: false,
             id: old.id.into(),
             registration: self.registration(old.registration)?,
             params: self.payload(old.params)?,

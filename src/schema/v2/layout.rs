@@ -85,6 +85,7 @@ message!(Throttle { 1 calls: CallKind, 2 since: Time, 3 until: Time, });
 numbered!(CallKind { 0 Queries, 1 Submissions, 2 CatchUp, });
 message!(CatchUp {
     1 run: Option<Run>, 2 covered_until: Option<Time>, 3 scheduled_at: Option<Time>, 4 expires_at: Time,
+    5 before_preview: Option<Run>,
 });
 message!(Run {
     1 number: u32, 2 state: RunState, 3 since: Time, 4 until: Time, 5 is_dry: bool, 6 by: Option<String>,
@@ -100,6 +101,8 @@ message!(DeliveryPause { 1 recipient: Recipient, 2 by: String, 3 since: Time, 4 
 message!(BulkRun {
     1 title: String, 2 filter: String, 3 by: String, 4 state: RunState, 5 total: u64, 6 results: BulkResults,
     7 error: Option<String>, 8 started_at: Time, 9 updated_at: Time,
+    10 request: String,
+    11 attempt: u32,
 });
 message!(BulkResults { 1 done: Tally, 2 left_out: Vec<BulkItem>, 3 left_out_count: u64, });
 message!(BulkItem { 1 id: String, 2 about: Option<String>, 3 outcome: String, });
@@ -221,6 +224,8 @@ message!(Request {
     9 error: Option<RequestError>, 10 attempts: Vec<Attempt>, 11 round: Round, 12 conflicts: Conflicts,
     13 created_at: Time, 14 review_at: Time, 15 key: Option<String>, 16 callback_secret: Option<[u8; 16]>,
     17 answer: Option<StoredAnswer>,
+    18 is_found_by_reference: bool,
+    19 erasure: Option<Erasure>,
 });
 message!(StoredAnswer {
     1 fields: Payload,
@@ -335,6 +340,7 @@ message!(Notification {
     1 id: NotificationId, 2 recipient: Recipient, 3 state: DeliveryState, 4 replay: u32, 5 attempts: u32,
     6 budget_start: Option<Time>, 7 failures: Vec<FailedAttempt>, 8 expires_at: Option<Time>,
     9 receipt_key: Option<[u8; 16]>, 10 delivered_before: Option<Time>,
+    11 is_replaced: bool,
 });
 one_of!(Recipient { 1 client(name: ClientName) = (Self::Client(name)), 2 alerts() = (Self::Alerts), });
 one_of!(DeliveryState {

@@ -61,7 +61,9 @@ impl CatchUps {
         let names = self.sources.known_names(|policy| policy.catching_up.is_some());
         let keys: Vec<_> = names.iter().map(keys::catch_up).collect();
         let stored = self.states.load_reachable::<CatchUp>(&keys).await?;
-        let runs = stored.into_iter().flat_map(|(source, catch_up)| view_of(&source, catch_up.run));
+        let runs = stored.into_iter().flat_map(|(source, catch_up)| {
+            view_of(&source, catch_up.latest_real().or(catch_up.run.as_ref()).cloned())
+        });
         Ok(runs
             .filter(|run| run.state != RunState::Done || config.sources.contains_key(run.source.as_str()))
             .collect())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use derive_new::new;
 
 use crate::config::Client;
+use crate::domain::record::EraseCommand;
 use crate::domain::request::{ProviderCalls, RequestFingerprint};
 use crate::domain::task::Created;
 use crate::domain::{Blob, Record, Refusal, Request, RequestId, SourceName, WithBlobs};
@@ -78,7 +79,11 @@ impl Requests {
         let submitted = self.records.update(update, move |record, cx| {
             let request =
                 Request::new(id.clone(), params_payload, registration.clone(), fingerprint.clone(), cx.now);
-            record.submit(Request { key: key.clone(), callback_secret, ..request }, calls)
+            let is_found_by_reference = registration.reference.is_some();
+            record.submit(
+                Request { key: key.clone(), callback_secret, is_found_by_reference, ..request },
+                calls,
+            )
         });
         let (created, record) = submitted.await?;
         Ok((created, self.view_for_client(&record).await?))
@@ -139,6 +144,24 @@ impl Requests {
             },
         );
         stopped.await.map(drop)
+    }
+
+    /// Erases a request that has no task. Any other is erased with its task.
+    pub async fn erase(
+        &self,
+        source: &SourceName,
+        id: &RequestId,
+        command: EraseCommand,
+    ) -> Result<RequestView> {
+        let by = command.by.clone();
+        let erased = self
+            .records
+            .update(Update::new(keys::request(source, id), WhenFull::Allow), move |record, cx| {
+                record.erase_request(&command, cx)
+            });
+        let (_, erased) = erased.await?;
+        tracing::info!(source = &**source, request_id = &**id, by, "request erased");
+        self.view(&erased).await
     }
 
     /// The request with its `answer`, which nobody else sees.

@@ -1,7 +1,14 @@
 //! Looks for one text in every place where a person's id could belong.
 
+use std::collections::BTreeSet;
+
 use super::search::Search;
+use crate::schema::indexes::Term;
+use crate::schema::keys;
+use crate::service::filters::Filter;
 use crate::service::filters::{CallbackFilter, Order, Paging, TaskFilter};
+use crate::service::lists::{Listing, Match};
+use crate::txn::LoadedRecord;
 use crate::txn::{Result, unless_unusable};
 use crate::view::{CallbackView, Page, RequestView, TaskView};
 
@@ -13,7 +20,7 @@ pub struct SearchResults {
     pub tasks: Vec<TaskView>,
     /// The sources that have callbacks about a task of this id, which nobody has registered.
     pub unregistered: Vec<String>,
-    /// The requests of this id that have no task.
+    /// The requests with this id or reference that have no task.
     pub requests: Vec<RequestView>,
     /// These two are the newest matches, with the cursor from which to go on.
     pub callbacks: Page<CallbackView>,
@@ -58,11 +65,33 @@ impl Search {
         unregistered.dedup();
         let mut requests = Vec::new();
         let sources = self.records.sources.names().await?;
-        let keys: Vec<_> =
-            sources.iter().map(|source| crate::schema::keys::request(source, &text.into())).collect();
-        for loaded in self.lists.existing(&keys).await? {
-            let request =
-                unless_unusable(self.requests.get_for_operator(loaded.record.source(), &text.into()).await)?;
+        let keys: Vec<_> = sources.iter().map(|source| keys::request(source, &text.into())).collect();
+        let by_reference = Listing::Lookup(Term::Reference(text).hash());
+        let of_request = |_, loaded: &LoadedRecord| {
+            let wanted = loaded
+                .record
+                .request()
+                .filter(|request| request.registration.reference.as_deref() == Some(text));
+            wanted
+                .map(|request| Match {
+                    value: (loaded.record.source().clone(), request.id.clone()),
+                    item: None,
+                    bytes: 0,
+                })
+                .into_iter()
+                .collect()
+        };
+        let referring = self.lists.page(by_reference, newest.window(), &Paging::LARGEST, of_request).await?;
+        let mut named: BTreeSet<_> = referring.items.into_iter().map(|row| row.value).collect();
+        named.extend(
+            self.lists
+                .existing(&keys)
+                .await?
+                .iter()
+                .map(|loaded| (loaded.record.source().clone(), text.into())),
+        );
+        for (source, id) in named {
+            let request = unless_unusable(self.requests.get_for_operator(&source, &id).await)?;
             requests.extend(request.map(|(request, _)| request).filter(|request| request.task_id.is_none()));
         }
 

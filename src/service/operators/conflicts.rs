@@ -1,5 +1,6 @@
 //! Lists, shows and resolves conflicts.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use derive_new::new;
@@ -12,14 +13,16 @@ use crate::domain::{Action, Choice, ConflictId, Outcome, Payload, Refusal, Resol
 use crate::schema::{Entry, indexes};
 use crate::service::calls::claims::Claims;
 use crate::service::filters::Filter;
-use crate::service::filters::{ConflictFilter, Paging, passes};
+use crate::service::filters::{ConflictFilter, Order, Paging, passes};
 use crate::service::ingest::intake::Ingest;
-use crate::service::lists::{Listing, Lists, Match};
+use crate::service::lists::{Listing, Lists, Match, Row};
 use crate::service::records::Records;
 use crate::service::tasks::options::notice_of;
 use crate::service::tasks::options::validate_command;
 use crate::txn::{LoadedRecord, Mode, Result, Update, WhenFull, unless_unusable};
 use crate::view::{ConflictState, ConflictView, Page, ids};
+
+const MAX_SCANNED_PAGES: usize = 100;
 
 #[derive(new)]
 pub struct ConflictQueue {
@@ -31,6 +34,64 @@ pub struct ConflictQueue {
 
 impl ConflictQueue {
     pub async fn list(&self, filter: ConflictFilter, paging: Paging) -> Result<Page<ConflictView>> {
+        let Page { items, next } = self.page(&filter, &paging).await?;
+        Ok(Page { items: self.views(items).await?, next })
+    }
+
+    /// The resolved conflicts, newest first by the time of their resolution, to which the filter's times refer.
+    ///
+    /// The index goes by the time of opening, so this reads it through. It also says whether it had to stop early.
+    pub async fn list_by_resolution(
+        &self,
+        filter: ConflictFilter,
+        paging: Paging,
+    ) -> Result<(Page<ConflictView>, bool)> {
+        let (window, limit) = (filter.window(), paging.limit()?);
+        let opened = ConflictFilter {
+            state: Some(ConflictState::Resolved),
+            since: None,
+            order: Some(Order::Newest),
+            ..filter
+        };
+        let (mut newest, mut scan) = (BTreeMap::new(), Paging::LARGEST);
+        for _ in 0..MAX_SCANNED_PAGES {
+            let page = self.page(&opened, &scan).await?;
+            for row in page.items {
+                let resolved_at = row
+                    .value
+                    .conflict
+                    .resolution
+                    .as_ref()
+                    .map(|done| done.at)
+                    .filter(|at| window.includes(*at));
+                let place = resolved_at.map(|at| format!("{:016x}{}", at.millis(), row.cursor));
+                let unseen = place.filter(|place| paging.cursor.as_ref().is_none_or(|last| place < last));
+                newest.extend(unseen.map(|place| (place, row)));
+                if newest.len() > limit + 1 {
+                    newest.pop_first();
+                }
+            }
+            scan.cursor = page.next;
+            if scan.cursor.is_none() {
+                break;
+            }
+        }
+        let has_more = newest.len() > limit && newest.pop_first().is_some();
+        let next = newest.keys().next().filter(|_| has_more).cloned();
+        Ok((
+            Page { items: self.views(newest.into_values().rev().collect()).await?, next },
+            scan.cursor.is_some(),
+        ))
+    }
+
+    /// What the `replay` of an unreadable callback would do now.
+    pub(super) async fn foresee_replay(&self, id: &str) -> Result<Option<Rerun>> {
+        let loaded = Arc::new(self.records.storage.load_or_empty(ids::parse_conflict(id)?.0).await?);
+        let Some(entry) = loaded.record.unreadable_callback() else { return Ok(None) };
+        self.ingest.rerun(&loaded, entry, Mode::DryRun).await.map(Some)
+    }
+
+    async fn page(&self, filter: &ConflictFilter, paging: &Paging) -> Result<Page<Row<ConflictSnapshot>>> {
         let wants_open = filter.state != Some(ConflictState::Resolved);
         let index =
             if wants_open { filter.kind.map_or(indexes::OPEN, indexes::open_of) } else { indexes::RESOLVED };
@@ -51,13 +112,15 @@ impl ConflictQueue {
             };
             snapshot.map(weighed).into_iter().collect()
         };
-        let Page { items: rows, next } =
-            self.lists.page(Listing::Index(index), filter.window(), &paging, select).await?;
+        self.lists.page(Listing::Index(index), filter.window(), paging, select).await
+    }
+
+    async fn views(&self, rows: Vec<Row<ConflictSnapshot>>) -> Result<Vec<ConflictView>> {
         let mut items = Vec::new();
         for row in rows {
             items.extend(unless_unusable(self.conflict_view(&row.record, row.value).await)?);
         }
-        Ok(Page { items, next })
+        Ok(items)
     }
 
     pub async fn get(&self, id: &str) -> Result<ConflictView> {

@@ -2,6 +2,7 @@
 
 pub mod backups;
 pub mod bulk;
+pub mod bulk_items;
 pub mod conflicts;
 pub mod resolve_many;
 pub mod sessions;

@@ -23,6 +23,7 @@ use crate::txn::{Result, Storage};
 use crate::view::{Backlog, BadRecordCounts, ConflictCounts, Page, RejectionView, StoreView, Summary};
 
 const MAX_NAMED_RECORDS: usize = 20;
+const LATE: std::time::Duration = std::time::Duration::from_secs(900);
 
 #[derive(new)]
 pub struct Status {
@@ -66,6 +67,7 @@ impl Status {
             rate_limits,
             catch_ups,
             unserved: unserved(&queues, &serving),
+            reload_failed: self.storage.metrics.has_reload_failed(),
             records: self.bad_records(),
             store: StoreView {
                 kind: durability.kind,
@@ -103,7 +105,7 @@ impl Status {
         BadRecordCounts { damaged: count(Defect::Damaged), newer: count(Defect::Newer), keys }
     }
 
-    async fn conflict_counts(&self) -> Result<ConflictCounts, StoreError> {
+    pub async fn conflict_counts(&self) -> Result<ConflictCounts, StoreError> {
         let count = async |kind: ConflictKind| {
             self.storage.env.store.count(&indexes::open_of(kind)).await.map(|count| (kind, count))
         };
@@ -120,7 +122,8 @@ impl Status {
         let count = async |index| self.storage.env.store.count(&index).await;
         let (pending, dead, oldest_at) =
             tokio::try_join!(count(indexes::PENDING), count(indexes::DEAD), self.oldest(indexes::PENDING))?;
-        Ok(Backlog { pending, dead, oldest_at, by_client: BTreeMap::new() })
+        let are_late = oldest_at.is_some_and(|oldest| self.storage.env.now().since(oldest) > LATE);
+        Ok(Backlog { pending, dead, oldest_at, are_late, by_client: BTreeMap::new() })
     }
 
     /// The list is read as a queue is, without the shards that are down, so that the summary can report those.

@@ -4,25 +4,32 @@ use futures_util::future::join_all;
 
 use super::notifications::Notifications;
 use crate::domain::bulk::BulkRules;
+use crate::domain::notification::NotificationState;
 use crate::domain::record::{ReplayCommand, ReplayTarget};
-use crate::domain::{Recipient, Refusal};
+use crate::domain::{Recipient, Record, Refusal, Time};
 use crate::schema::{Entry, indexes};
 
 use crate::service::filters::{NotificationFilter, Paging, StateFilter};
 use crate::service::lists::{Match, Row};
 use crate::txn::{LoadedRecord, Mode, Result, Update, WhenFull, unless_unusable};
-use crate::view::{Page, ReplayedView, ids, subject_of};
+use crate::view::{NotificationView, Page, ReplayedView, ids};
 
 /// This many replays are in the committers' queues at once, so that a callback never waits behind many.
 const AT_ONCE: usize = 64;
 
+#[derive(Clone, Default)]
+pub struct ReplayOptions {
+    /// With this, each notification gets a new id that follows from it.
+    pub replay_id: Option<String>,
+    pub unless_replayed_since: Option<Time>,
+}
+
 impl Notifications {
-    /// With `replay_id`, each notification gets a new id that follows from it.
     pub async fn replay(
         &self,
         filter: NotificationFilter,
         paging: Paging,
-        replay_id: Option<String>,
+        ReplayOptions { replay_id, unless_replayed_since }: ReplayOptions,
         mode: Mode,
         rules: &BulkRules,
         by: &str,
@@ -50,7 +57,7 @@ impl Notifications {
         let Some((window, message)) = self.narrow(&filter).await? else {
             return Ok(Page { items: Vec::new(), next: None });
         };
-        let command = ReplayCommand { recipient, replay_id, by: by.into() };
+        let command = ReplayCommand { recipient, replay_id, unless_replayed_since, by: by.into() };
         let select = |entry: Entry, LoadedRecord { key, record, .. }: &LoadedRecord| {
             let candidates = record.replay_candidates(&command, config.policy(record.source())).into_iter();
             let wanted = candidates.filter(|candidate| {
@@ -95,10 +102,23 @@ impl Notifications {
         let target = row.value;
         let replayed =
             self.records.update(Update::new(key, WhenFull::Refuse).in_mode(mode), move |record, cx| {
-                let id = record.replay(target, &command, cx);
-                let message = id.and_then(|id| record.journal().notification(id)).map(|(message, _)| message);
-                let subject = message.map(|message| subject_of(key, record, message)).unwrap_or_default();
-                Ok(id.map(|id| ReplayedView { id: ids::notification(key, id), subject: subject.into() }))
+                let view = |record: &Record, id| {
+                    let (message, notification) = record.journal().notification(id)?;
+                    Some(NotificationView::new(key, record, message, notification))
+                };
+                let stored =
+                    if let ReplayTarget::Notification(id) = target { view(record, id) } else { None };
+                let Some(id) = record.replay(target, &command, cx) else { return Ok(None) };
+                let is_stored = stored.is_some();
+                let original = stored.or_else(|| {
+                    Some(NotificationView { state: NotificationState::Unsent, ..view(record, id)? })
+                });
+                Ok(original.map(|original| ReplayedView {
+                    id: ids::notification(key, id),
+                    subject: original.subject.clone(),
+                    original: original.into(),
+                    is_stored,
+                }))
             });
         Ok(replayed.await?.0)
     }

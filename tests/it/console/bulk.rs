@@ -27,7 +27,7 @@ async fn a_stale_preview_overrules_nobody_and_a_task_is_corrected_once() {
         browser.shows("has set or confirmed").await;
         browser.photograph("run").await;
         browser.0.back().await.unwrap();
-        browser.shows("Nothing has been changed yet").await;
+        browser.shows("1 of 2 done, and 1 left out").await;
     })
     .await;
     let corrections: Vec<_> =
@@ -117,7 +117,7 @@ async fn callbacks_are_run_again_after_the_config_is_mended() {
     let server = world.start(&format!("{ADOPT}statuses.succeeded = ['finito']")).await;
     Browser::run(WIDE, async |browser| {
         browser.sign_in(&format!("{}/console/callbacks?outcome=unreadable", server.api), "ops-token").await;
-        browser.follow("#rerun button", "1 applied").await;
+        browser.follow("#rerun button", "succeeded (applied)").await;
         assert_eq!(server.task("T-1").await.status, 404);
         browser.follow(".primary", "1 of 1 done.").await;
     })

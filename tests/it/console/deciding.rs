@@ -154,7 +154,7 @@ async fn in_the_dark_a_providers_markup_and_long_ids_stay_text() {
             browser.follow(link, text).await;
             browser.photograph(&format!("dark-{name}")).await;
         }
-        for address in ["/conflicts?kind=zzz", "/conflicts/%ff", "/sign-out"] {
+        for address in ["/conflicts/%ff", "/sign-out"] {
             browser.open(address, "That did not work").await;
         }
     })

@@ -40,7 +40,7 @@ async fn any_id_leads_to_the_story_of_an_order() {
         for line in [
             "shop submitted the request R-7",
             "E-2 says succeeded → applied",
-            "task.settled to shop: delivered",
+            "task.settled was created for shop. It is now delivered on",
             "ops resolved",
             "the file is there",
         ] {

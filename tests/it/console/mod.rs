@@ -5,6 +5,7 @@ mod bulk;
 mod deciding;
 mod journal;
 mod sessions;
+mod truth;
 
 use crate::support::*;
 

@@ -32,14 +32,27 @@ async fn behind_nginx_two_instances_share_a_session_and_its_end() {
             statuses
         };
         assert_eq!((statuses().await, cookie.secure()), (vec![200, 200], Some(true)));
+        browser.open("", "Clients").await;
+browser.follow("[value=pause]", "were paused by ops").await;
+        assert_eq!(
+            [
+                one.admin("summary").await["pausedClients"][0]["by"].clone(),
+                two.admin("summary").await["pausedClients"][0]["by"].clone()
+            ],
+            ["ops", "ops"]
+        );
+        browser.follow("[value=resume]", "Overview").await;
         browser.follow("[action$=sign-out] button", "Operator token").await;
         assert_eq!(statuses().await, [303, 303]);
 
         browser.sign_in(&format!("{}/console{}", nginx.console, conflict_page(&last)), "ops-token").await;
         browser.0.delete_all_cookies().await.unwrap();
         browser.keys("[value=keep]", " ").await;
-        browser.follow("[name=note]", "sign-in had ended, so nothing was changed").await;
-        browser.submit("[name=token]", "ops-token", "Decide").await;
+        browser.submit("[name=note]", "it is a probe", "sign-in had ended, so nothing was changed").await;
+        browser.submit("[name=token]", "ops-token", "it is a probe").await;
+        browser.photograph("unsent").await;
+        browser.follow(".primary", "Resolved with keep").await;
+        browser.shows("it is a probe").await;
     })
     .await;
     assert_eq!(world.told(&two).await.len(), 6);
@@ -108,7 +121,7 @@ async fn no_other_site_and_no_forged_cookie_changes_anything() {
         (cookie, ("sec-fetch-site", "same-site"), proof, 403),
         (cookie, ("origin", "http://elsewhere.example"), proof, 403),
         (cookie, ("accept", "*/*"), "guess", 403),
-        (&cookie.replacen(":1", ":2", 1), ("accept", "*/*"), proof, 303),
+        (&cookie.replacen(":1", ":2", 1), ("accept", "*/*"), proof, 401),
     ] {
         let request = server.http.post(&page).header("cookie", cookie).header(header.0, header.1);
         assert_eq!(send(request.body(format!("action=keep&proof={proof}"))).await.status, status);

@@ -26,12 +26,12 @@ async fn retry(server: &Address, id: &str) -> Reply {
     server.shop(&format!("POST /v1/requests/exports/{id}/retry?wait=60s"), Value::Null).await
 }
 
-async fn cancel(server: &Address, task_id: &str) -> Reply {
+pub async fn cancel(server: &Address, task_id: &str) -> Reply {
     server.shop(&format!("POST /v1/tasks/exports/{task_id}/cancel"), Value::Null).await
 }
 
 /// Waits until a task's cancel has left `requested`, and gives it.
-async fn cancel_ends(server: &Address, task_id: &str) -> Value {
+pub async fn cancel_ends(server: &Address, task_id: &str) -> Value {
     let has_ended = |cancel: &Value| cancel.is_object() && cancel["state"] != "requested";
     eventually("the cancel ends", async || {
         Some(server.task(task_id).await["cancel"].clone()).filter(has_ended)
