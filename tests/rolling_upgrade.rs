@@ -32,7 +32,7 @@ async fn an_old_instance_beside_a_new_one_loses_and_repeats_nothing() {
         with(
             event("E-1", &format!("T-{n}"), "succeeded"),
             // An earlier release does not know where the new one stores this time.
-json!({ "result": random_text(n as u64, size(n)), "occurredAt": "2026-03-01T09:00:00Z" }),
+            json!({ "result": random_text(n as u64, size(n)), "occurredAt": "2026-03-01T09:00:00Z" }),
         )
     };
     world.app.answer(401);

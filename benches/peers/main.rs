@@ -1,4 +1,4 @@
-//! settlehook beside its peers, on loopback. `docs/performance.md` explains each row.
+//! settlehook beside its peers, on loopback. `docs/reference/performance.md` explains each row.
 //!
 //! Arguments pick sections: `rates`, `latency`, `size`, `idle`, `cluster`, `scale`, `baseline`, `isolation`,
 //! `shapes`, `sources`, `postgres`, `steady` and `held`. `ROUNDS` is 5 by default, and `ROWS` keeps only the rates whose name holds it.

@@ -23,19 +23,17 @@ inbox = Inbox(connect)
 
 @inbox.on_outcome
 def take_outcome(tx: sqlite3.Connection, outcome: Outcome) -> None:
-    # This is 1 when money has moved, and -1 when a correction takes that back.
-    change = (outcome.state == "succeeded") - (outcome.previous == "succeeded")
-    payment = outcome.result["payment_intent"]
-    if outcome.kind == "checkout_session":
-        amount = outcome.result["amount_total"]
-        tx.execute(
-            "update orders set state=?, payment=? where id=?", [outcome.state, payment, outcome.reference]
-        )
-    else:
-        amount = -outcome.result["amount"]
+    if outcome.previous == "succeeded":  # This is a correction, so the earlier booking is void.
+        tx.execute("delete from ledger where cause=?", [outcome.task_id])
+    payment = outcome.result["payment_intent"] if outcome.state == "succeeded" else None
+    if payment:
+        amount = -outcome.result["amount"] if outcome.kind == "refund" else outcome.result["amount_total"]
+        tx.execute("insert into ledger values (?, ?, ?)", [payment, outcome.task_id, amount])
+    if outcome.kind == "refund":
         tx.execute("update refunds set state=? where id=?", [outcome.state, outcome.request_id])
-    if change:
-        tx.execute("insert into ledger values (?, ?, ?)", [payment, outcome.task_id, change * amount])
+    else:
+        order = outcome.reference
+        tx.execute("update orders set state=?, payment=? where id=?", [outcome.state, payment, order])
 
 
 @inbox.on_rejected

@@ -122,8 +122,10 @@ fn keys_stay_and_are_documented() {
         ("encryption.", ENCRYPTION),
         ("catch_up.", CATCH_UP),
     ];
-    let manual =
-        concat!(include_str!("../../docs/configuration.md"), include_str!("../../docs/custom-providers.md"));
+    let manual = concat!(
+        include_str!("../../docs/reference/configuration.md"),
+        include_str!("../../docs/reference/provider-keys.md")
+    );
     let mut all = Vec::new();
     for (table, key) in tables.iter().flat_map(|(table, keys)| keys.iter().map(move |key| (table, key))) {
         let forms = [

@@ -143,7 +143,8 @@ fn each_released_number_of_format_2_keeps_its_name() {
         .replace("4 dedup, ", "4 dedup\nSharedState: ")
         .replace("\nPause:", "\nThrottle:")
         .replace("3 pauses", "3 throttles")
-        .replace("CallbackOutcome", "Outcome");
+        .replace("CallbackOutcome", "Outcome")
+        + include_str!("../../tests/fixtures/release-0.3.0.numbers");
     let tables: BTreeMap<_, _> =
         include_str!("v2/layout.rs").split("!(").skip(1).filter_map(numbers_of).collect();
     assert!(released.lines().count() > 60);

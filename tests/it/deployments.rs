@@ -20,7 +20,7 @@ async fn tls_a_unix_socket_and_an_acl_user_all_work() {
     let (certificate, key) = (world.dir.path().join("ca.pem"), world.dir.path().join("key.pem"));
     std::fs::write(&certificate, issued.cert.pem()).unwrap();
     std::fs::write(&key, issued.signing_key.serialize_pem()).unwrap();
-    let acl = include_str!("../../docs/stores.md")
+    let acl = include_str!("../../docs/guides/stores.md")
         .lines()
         .find(|line| line.starts_with("user settlehook"))
         .unwrap();

@@ -21,13 +21,18 @@ fn configure(world: &World) {
 }
 
 fn dated(event_id: &str, status: &str, day: u8) -> Value {
-    with(event(event_id, "dated", status), json!({ "occurredAt": format!("2026-03-0{day}T09:00:00Z"), "relatedId": "short" }))
+    with(
+        event(event_id, "dated", status),
+        json!({ "occurredAt": format!("2026-03-0{day}T09:00:00Z"), "relatedId": "short" }),
+    )
 }
 
 async fn fill(world: &World) {
     configure(world);
     let server = world.start_again().await;
-    server.call("platform", "PUT /v1/sources/merchant.acme", json!({ "values": { "secret": "of acme" } })).await;
+    server
+        .call("platform", "PUT /v1/sources/merchant.acme", json!({ "values": { "secret": "of acme" } }))
+        .await;
     server.register("dated", json!({})).await;
     server.hook(dated("E-5", "succeeded", 5)).await;
     server.register("short", json!({ "expect": { "/amount": 19 } })).await;
@@ -37,11 +42,17 @@ async fn fill(world: &World) {
     crate::providers::cancel_ends(&server, "unwanted").await;
     world.provider.script([Act::Answer, Act::Refuse(400), Act::Refuse(400)]);
     for id in ["answered", "rejected", "erased"] {
-        server.shop(&format!("PUT /v1/requests/exports/{id}?wait=30s"), json!({ "reference": id, "params": {} })).await;
+        server
+            .shop(
+                &format!("PUT /v1/requests/exports/{id}?wait=30s"),
+                json!({ "reference": id, "params": {} }),
+            )
+            .await;
     }
     server.drained().await;
     assert_eq!(server.ops("POST /admin/requests/exports/erased/erase", json!({})).await.status, 200);
-    let replay = json!({ "filter": { "client": "shop", "taskId": "dated" }, "newIds": true, "replayId": "again" });
+    let replay =
+        json!({ "filter": { "client": "shop", "taskId": "dated" }, "newIds": true, "replayId": "again" });
     server.ops("POST /admin/notifications/replay", replay).await;
     server.drained().await;
     server.stop().await;
@@ -53,7 +64,10 @@ async fn verify(world: &World) {
     assert_eq!(code, 0, "{report}");
     let server = world.start_again().await;
     let body = event("E-1", "T", "succeeded").to_string();
-    assert_eq!(server.post_hook("merchant.acme", &sign("of acme", now(), body.as_bytes()), body).await.gist(), "200 parked");
+    assert_eq!(
+        server.post_hook("merchant.acme", &sign("of acme", now(), body.as_bytes()), body).await.gist(),
+        "200 parked"
+    );
     assert_eq!(server.hook(dated("E-5", "succeeded", 5)).await.gist(), "200 duplicate");
     assert_eq!(server.hook(dated("E-4", "failed", 4)).await.gist(), "200 stale");
     assert_eq!(server.task("dated").await["relatedId"], "short");
@@ -63,8 +77,14 @@ async fn verify(world: &World) {
     assert_eq!(server.task("unwanted").await["cancel"]["state"], "refused");
     let request = async |id: &str| server.shop(&format!("GET /v1/requests/exports/{id}"), Value::Null).await;
     assert_eq!(request("answered").await["answer"], json!({ "taskId": "P-1" }));
-    assert_eq!([&request("rejected").await["reference"], &request("erased").await["reference"]], [&json!("rejected"), &Value::Null]);
-    assert_eq!(server.shop("POST /v1/requests/exports/erased/retry", Value::Null).await.gist(), "409 not_retryable");
+    assert_eq!(
+        [&request("rejected").await["reference"], &request("erased").await["reference"]],
+        [&json!("rejected"), &Value::Null]
+    );
+    assert_eq!(
+        server.shop("POST /v1/requests/exports/erased/retry", Value::Null).await.gist(),
+        "409 not_retryable"
+    );
 }
 
 fn file(folder: &str, ending: &str) -> PathBuf {
@@ -107,7 +127,13 @@ async fn the_released_redis_opens() {
 #[tokio::test]
 async fn the_released_postgres_opens() {
     let world = World::postgres("").await;
-    let restored = world.database().psql("shop").args(["-v", "ON_ERROR_STOP=1", "-f"]).arg(file(FIXTURES, "sql")).output().unwrap();
+    let restored = world
+        .database()
+        .psql("shop")
+        .args(["-v", "ON_ERROR_STOP=1", "-f"])
+        .arg(file(FIXTURES, "sql"))
+        .output()
+        .unwrap();
     assert!(restored.status.success(), "{restored:?}");
     verify(&world).await;
 }

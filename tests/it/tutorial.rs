@@ -13,7 +13,9 @@ fn blocks(page: &str) -> Vec<(&str, &str, &str)> {
     let parts: Vec<_> = page.split("```").collect();
     let block = |pair: &[&'_ str]| pair[1].split_once('\n').is_some();
     let pairs = parts.chunks_exact(2).filter(|pair| block(pair));
-    pairs.map(|pair| (pair[0], pair[1].split_once('\n').unwrap().0, pair[1].split_once('\n').unwrap().1)).collect()
+    pairs
+        .map(|pair| (pair[0], pair[1].split_once('\n').unwrap().0, pair[1].split_once('\n').unwrap().1))
+        .collect()
 }
 
 /// Spacing doesn't count, and `…` stands for any text.
@@ -30,7 +32,8 @@ async fn each_command_gives_the_output_that_the_page_shows() {
     for port in ["8080", "8081", "9000"] {
         page = page.replace(port, &servers::free_port().to_string());
     }
-    let programs = [BINARY, PYTHON].map(|program| std::path::Path::new(program).parent().unwrap().display().to_string());
+    let programs =
+        [BINARY, PYTHON].map(|program| std::path::Path::new(program).parent().unwrap().display().to_string());
     let shell = |line: &str| {
         let mut command = Command::new("sh");
         command.args(["-c", line]).current_dir(&folder).kill_on_drop(true);
@@ -39,13 +42,21 @@ async fn each_command_gives_the_output_that_the_page_shows() {
     };
     let (mut running, mut checked) = (Vec::new(), 0);
     for (before, language, text) in blocks(&page) {
-        if let Some((_, name)) = before.trim_end().strip_suffix("`:").and_then(|rest| rest.rsplit_once("Save this as `")) {
+        if let Some((_, name)) =
+            before.trim_end().strip_suffix("`:").and_then(|rest| rest.rsplit_once("Save this as `"))
+        {
             std::fs::write(folder.path().join(name), text).unwrap();
         }
         for step in text.split("$ ").skip(1).filter(|_| language == "console") {
             let (line, expected) = step.split_once('\n').unwrap();
             if let Some(line) = line.strip_suffix(" &") {
-                running.push(shell(&format!("exec {line}")).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+                running.push(
+                    shell(&format!("exec {line}"))
+                        .stdout(Stdio::null())
+                        .stderr(Stdio::null())
+                        .spawn()
+                        .unwrap(),
+                );
                 continue;
             }
             // A command that only reads is repeated, as a reader would repeat it while work goes on behind.
@@ -66,17 +77,20 @@ async fn each_command_gives_the_output_that_the_page_shows() {
 
 #[test]
 fn the_chinese_pages_have_the_same_code() {
-    let code = |page| blocks(page).into_iter().map(|(_, language, text)| (language, text)).collect::<Vec<_>>();
+    let code =
+        |page| blocks(page).into_iter().map(|(_, language, text)| (language, text)).collect::<Vec<_>>();
     assert_eq!(code(PAGE), code(include_str!("../../docs/tutorial.zh.md")));
     assert_eq!(code(include_str!("../../README.md")), code(include_str!("../../README.zh.md")));
 }
 
 #[tokio::test]
 async fn the_readmes_config_is_valid() {
-    let (_, _, config) = blocks(include_str!("../../README.md")).into_iter().find(|block| block.1 == "toml").unwrap();
+    let (_, _, config) =
+        blocks(include_str!("../../README.md")).into_iter().find(|block| block.1 == "toml").unwrap();
     let world = World::embedded().await;
     std::fs::write(world.config(), config).unwrap();
-    let secrets = ["SHOP_TOKEN", "STRIPE_WEBHOOK_SECRET", "STRIPE_AUTHORIZATION", "OPS_TOKEN"].map(|name| (name, name));
+    let secrets =
+        ["SHOP_TOKEN", "STRIPE_WEBHOOK_SECRET", "STRIPE_AUTHORIZATION", "OPS_TOKEN"].map(|name| (name, name));
     let output = world.command(&["check"]).envs(secrets).output().unwrap();
     assert!(output.status.success(), "{output:?}");
 }

@@ -80,7 +80,9 @@ impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         let advice = match self.0.code {
             Code::Unavailable => "Check the store, and reload this page. Doing the same again is safe.",
-            Code::Damaged => "The runbook says how to repair a record. Everything else goes on working.",
+            Code::Damaged => {
+                "The manual's page on troubleshooting says how to repair a record. Everything else goes on working."
+            }
             Code::NotFound => "It may have expired. Check the link, or look in the lists.",
             _ => "Nothing was changed. Go back and try again.",
         };

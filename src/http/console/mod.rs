@@ -89,16 +89,19 @@ async fn protect(request: Request, next: Next) -> Response {
         (None, None) => false,
     };
     let is_change = request.method() == Method::POST;
-let mut response = match foreign && is_change {
+    let mut response = match foreign && is_change {
         true => (StatusCode::FORBIDDEN, "Requests from other sites are refused.").into_response(),
         false => next.run(request).await,
     };
     if is_change {
-    // A browser's Back shows a page from memory, in spite of `no-store`, unless a cookie has changed since.
-    let changed = format!("settlehook_change={:x}; Path=/console; HttpOnly; SameSite=Lax", rand::random::<u64>());
-    HeaderValue::try_from(changed).into_iter().for_each(|cookie| _ = response.headers_mut().append(header::SET_COOKIE, cookie));
-}
-for (name, value) in [
+        // A browser's Back shows a page from memory, in spite of `no-store`, unless a cookie has changed since.
+        let changed =
+            format!("settlehook_change={:x}; Path=/console; HttpOnly; SameSite=Lax", rand::random::<u64>());
+        HeaderValue::try_from(changed)
+            .into_iter()
+            .for_each(|cookie| _ = response.headers_mut().append(header::SET_COOKIE, cookie));
+    }
+    for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "same-origin"),

@@ -52,7 +52,7 @@ fn of_store(Summary { at, store, records, unserved, reload_failed, .. }: &Summar
         ),
     );
     all.extend((!records.keys.is_empty()).then(|| html! {
-        b { (records.damaged) " damaged" } " records, and " (records.newer) " from a newer settlehook. See the runbook on "
+        b { (records.damaged) " damaged" } " records, and " (records.newer) " from a newer settlehook. See the manual on "
         code { "settlehook repair" } ". " code { (records.keys.join(", ")) }
     }));
     for (sort, counts) in unserved.by_sort() {

@@ -19,7 +19,7 @@ async fn a_task_id_that_is_used_again_after_remember_is_still_told() {
     assert!(instance.store().values.is_empty());
     instance.callback("E-1", "T-1", "succeeded", json!("another")).await.unwrap();
     sleep(SECOND).await;
-    // The id follows from the task alone, so that a failover repeats it. `docs/rules.md` warns of this.
+    // The id follows from the task alone, so that a failover repeats it. `docs/reference/rules.md` warns of this.
     let ids: Vec<_> = instance.peers().calls.iter().map(|call| call.webhook_id.clone()).collect();
     assert!(matches!(&ids[..], [Some(first), Some(second)] if first == second));
     instance.check().await;

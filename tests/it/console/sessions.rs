@@ -33,7 +33,7 @@ async fn behind_nginx_two_instances_share_a_session_and_its_end() {
         };
         assert_eq!((statuses().await, cookie.secure()), (vec![200, 200], Some(true)));
         browser.open("", "Clients").await;
-browser.follow("[value=pause]", "were paused by ops").await;
+        browser.follow("[value=pause]", "were paused by ops").await;
         assert_eq!(
             [
                 one.admin("summary").await["pausedClients"][0]["by"].clone(),

@@ -33,15 +33,15 @@ async fn a_replay_goes_by_delivery_and_is_resumed_on_another_instance_without_ac
         browser.photograph("replay-preview").await;
         let preview = browser.0.current_url().await.unwrap();
         link.arm(Fault::Delay, 2);
-browser.press(".primary").await;
+        browser.press(".primary").await;
         link.struck().await;
         first.signal("TERM");
-link.mend();
+        link.mend();
 
-browser.0.goto(&preview.as_str().replace(&first.api, &second.api)).await.unwrap();
-browser.shows("It stopped after at least").await;
-browser.photograph("interrupted").await;
-browser.follow("#resume", "has left to do").await;
+        browser.0.goto(&preview.as_str().replace(&first.api, &second.api)).await.unwrap();
+        browser.shows("It stopped after at least").await;
+        browser.photograph("interrupted").await;
+        browser.follow("#resume", "has left to do").await;
         browser.follow(".primary", &format!("of {COUNT} done")).await;
         browser.0.back().await.unwrap();
         browser.shows(&format!("of {COUNT} done")).await;

@@ -179,7 +179,7 @@ async fn adyen_explains_a_failure_and_names_the_payment_behind_it() {
 
 #[tokio::test]
 async fn the_documented_config_for_adyens_hosted_checkout_keeps_a_refused_order_open() {
-    let page = include_str!("../../../docs/presets-payments.md");
+    let page = include_str!("../../../docs/reference/presets-payments.md");
     let table = page.split("[sources.adyen.kinds.payment]").nth(1).unwrap().split("```").next().unwrap();
     let (world, server) = start("adyen", &format!("[sources.exports.kinds.payment]{table}")).await;
     server.register("order-7", json!({ "kind": "payment" })).await;

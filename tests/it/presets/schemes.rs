@@ -16,7 +16,7 @@ const DONE: &str = r#"{"id":"a","status":"done"}"#;
 
 #[tokio::test]
 async fn the_manuals_custom_provider_works() {
-    let manual = include_str!("../../../docs/custom-providers.md");
+    let manual = include_str!("../../../docs/reference/provider-keys.md");
     let example = manual.split("```").find(|block| block.contains(r#"preset = "custom""#)).unwrap();
     let example =
         example.split_once("[sources.render]").unwrap().1.replace("sources.render", "sources.exports");

@@ -109,12 +109,13 @@ impl Postgres {
     }
 
     /// What `pg_dump` makes of settlehook's schema.
-pub fn dump(&self) -> Vec<u8> {
-    let options = format!("-h 127.0.0.1 -U admin -p {} --schema settlehook --clean --if-exists shop", self.port);
-    Command::new(PROGRAMS.join("pg_dump")).args(options.split(' ')).output().unwrap().stdout
-}
+    pub fn dump(&self) -> Vec<u8> {
+        let options =
+            format!("-h 127.0.0.1 -U admin -p {} --schema settlehook --clean --if-exists shop", self.port);
+        Command::new(PROGRAMS.join("pg_dump")).args(options.split(' ')).output().unwrap().stdout
+    }
 
-fn try_run(&self, database: &str, sql: &str) -> Result<String, String> {
+    fn try_run(&self, database: &str, sql: &str) -> Result<String, String> {
         let output = self.psql(database).args(["-c", sql]).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
         if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
