@@ -5,7 +5,7 @@ import time
 import uuid
 
 import pytest
-from settlehook import ApiError, Client, Inbox, Unavailable
+from settlehook import ApiError, Client, Inbox, Unavailable, testing
 
 
 def test_the_client_follows_a_task(client):
@@ -73,3 +73,16 @@ def test_a_call_outlives_an_outage_and_a_relay_that_dies(books, client):
     books.run("update settlehook_outbox set due_at = due_at - 9000")
     assert inbox.relay(client) == 1 and inbox.calls() == []
     assert client.get("exports", id).state == "pending"
+
+
+def test_a_refused_repeat_does_not_undo_an_outcome(books, client):
+    inbox, id, rejected = Inbox(books.connect), uuid.uuid4().hex, []
+    inbox.on_outcome(lambda *_: None)
+    inbox.on_rejected(lambda _, notice: rejected.append(notice.reference))
+    client.register("exports", id, reference="7")
+    inbox.process(testing.outcome(id, "succeeded", source="exports", reference="7"))
+    with books.connect() as tx:
+        inbox.register(tx, "exports", id, reference="7", expect={"/amount": 1})
+        inbox.register(tx, "exports", id, reference=8)
+    assert inbox.relay(client) == 0
+    assert (rejected, [call.state for call in inbox.calls()]) == (["8"], ["rejected"] * 2)

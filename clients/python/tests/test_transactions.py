@@ -12,6 +12,7 @@ import psycopg
 import psycopg_pool
 import pytest
 import sqlalchemy.orm
+from conftest import Books
 from django.conf import settings
 from django.db.utils import ConnectionHandler
 from settlehook import Inbox, SettlehookError, testing
@@ -148,3 +149,20 @@ def test_an_async_handler_is_refused(books):
 
     with pytest.raises(TypeError, match="async"):
         Inbox(books.connect).on_outcome(book)
+    inbox = Inbox(books.connect)
+    inbox.on_outcome(lambda tx, outcome: book(tx, outcome))
+    with pytest.raises(TypeError, match="async"):
+        inbox.process(PAID)
+    assert booking(books.connect).process(PAID)
+
+
+def test_on_sqlite_a_handler_cannot_commit_half_of_its_work(tmp_path):
+    books = Books("sqlite", tmp_path)
+
+    def commit_by_habit(tx):
+        with tx:
+            tx.execute(BOOK)
+
+    with pytest.raises(SettlehookError, match="with tx"):
+        booking(books.connect, commit_by_habit).process(PAID)
+    assert books.lines() == [] and booking(books.connect).process(PAID)

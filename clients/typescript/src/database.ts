@@ -21,14 +21,17 @@ export interface PgPool {
 /** The part of a better-sqlite3 `Database` that the library uses. */
 export interface SqliteDatabase {
   inTransaction: boolean;
+  memory: boolean;
   prepare(sql: string): { reader: boolean; all(...values: Json[]): Json[]; run(...values: Json[]): unknown };
   close(): unknown;
 }
 
 export type Connection = PgClient | SqliteDatabase;
 
-/** A pool, a SQLite database, or a function that opens a connection, which the library then closes. */
+/** A pool, or a function that opens a connection, which the library then closes. Tests may pass a SQLite in memory. */
 export type Connect<Tx extends Connection> = PgPool | (Tx & SqliteDatabase) | (() => Tx | Promise<Tx>);
+
+const ENDED = "the handler ended or aborted the transaction; after a commit, it will not run again";
 
 export const isSqlite = (tx: object): tx is SqliteDatabase => "prepare" in tx;
 
@@ -56,7 +59,7 @@ export async function inSavepoint<T>(tx: Connection, work: () => Promise<T>): Pr
     try {
       await run(tx, "release savepoint settlehook");
     } catch (cause) {
-      throw new SettlehookError(`the handler ended or aborted the transaction: ${cause}`, { cause });
+      throw new SettlehookError(`${ENDED}: ${cause}`, { cause });
     }
     return value;
   } catch (error) {

@@ -67,7 +67,10 @@ export class Inbox<Tx extends Connection = PgClient> {
     this.#connect = connect;
     this.#name = options.name ?? "default";
     this.#log = options.log ?? ((text, error) => console.warn("settlehook: %s", text, error));
-    if (typeof connect !== "function" && !isSqlite(connect)) connect.on("error", ignoreLostConnection);
+    if (typeof connect === "function") return;
+    if (!isSqlite(connect)) connect.on("error", ignoreLostConnection);
+    // Whatever else ran on a shared connection while a handler waits would be rolled back with that handler.
+    else if (!connect.memory) throw new TypeError("pass a function that opens the database: () => new Database(file)");
   }
 
   /** Creates the two tables, if they are not there. */
@@ -267,10 +270,15 @@ export class Inbox<Tx extends Connection = PgClient> {
   }
 
   #reject(call: api.Call, { code, detail, message }: ApiError): Promise<boolean> {
-    const ids = { source: call.source, [call.call === "submit" ? "requestId" : "taskId"]: call.id };
+    const subject = call.call === "submit" ? "request" : "task";
+    const ids = { source: call.source, [`${subject}Id`]: call.id };
     const notice = { ...ABSENT, ...JSON.parse(call.body), ...ids, error: { code, message: detail } };
-    const reject = async (tx: Tx): Promise<boolean> =>
-      (await new Outbox(tx, this.#name).reject(call, message)) && runAll(this.#rejected, tx, notice);
+    const refused = { ...notice, state: null, revision: 0, sentAt: Infinity, occurredAt: 0 };
+    const reject = async (tx: Tx): Promise<boolean> => {
+      // A repeat with other values can be refused after the first call's task has been booked.
+      const isNews = beginsNewTask(refused, await new Row(tx, this.#name, subject, call.source, call.id).lock());
+      return (await new Outbox(tx, this.#name).reject(call, message)) && isNews && runAll(this.#rejected, tx, notice);
+    };
     return inTransaction(this.#connect, (tx) => inSavepoint(tx, () => reject(tx)));
   }
 

@@ -167,6 +167,22 @@ onBoth("only a 409 or a 422 ends a call, and none holds up another", async (book
   assert.deepEqual((await inbox.calls()).map((call) => call.state).sort(), ["queued", "rejected", "rejected"]);
 });
 
+onBoth("a refused repeat does not undo an outcome", async (books) => {
+  const [inbox, id, rejected] = [books.booking(), randomUUID(), [] as unknown[]];
+  inbox.onRejected((_, notice) => rejected.push(notice.reference));
+  await client.register("exports", id, { reference: "7" });
+  await inbox.process(testing.outcome(id, "succeeded", { source: "exports", reference: "7" }));
+  await inTransaction(books.connect, async (tx) => {
+    await inbox.register(tx, "exports", id, { reference: "7", expect: { "/amount": 1 } });
+    await inbox.register(tx, "exports", id, { reference: "8" });
+  });
+  assert.deepEqual([await inbox.relay(client), rejected], [0, ["8"]]);
+});
+
+test("a SQLite file is not shared with the rest of the program", () => {
+  assert.throws(() => new Inbox(Object.create(new Database(":memory:"), { memory: { value: false } })), /pass a function/);
+});
+
 onBoth("a call outlives a relay that dies", async (books) => {
   const [inbox, id, stuck] = [books.inbox(), randomUUID(), new Client(SETTLEHOOK_URL, "")];
   await inTransaction(books.connect, (tx) => inbox.register(tx, "exports", id));

@@ -24,7 +24,7 @@ class Crashing extends Client {
 const inbox = new Inbox<Connection>(
   DATABASE_URL.startsWith("postgres")
     ? new pg.Pool({ connectionString: DATABASE_URL, allowExitOnIdle: true })
-    : new Database(DATABASE_URL),
+    : () => new Database(DATABASE_URL),
 );
 
 inbox.onOutcome(async (tx, { taskId, state, previous, result }) => {

@@ -5,7 +5,7 @@ import { ApiError, Client, Inbox } from "settlehook";
 
 export const db = new Database("studio.db");
 export const client = new Client(process.env.SETTLEHOOK_URL ?? "", process.env.SETTLEHOOK_TOKEN ?? "");
-export const inbox = new Inbox(db);
+export const inbox = new Inbox(() => new Database(db.name));
 
 db.exec(`
   create table if not exists jobs (id text primary key, source text, prompt text, state text, detail text);
@@ -14,27 +14,27 @@ db.exec(`
 `);
 await inbox.install();
 
-const setJob = db.prepare("update jobs set state = ?, detail = ? where id = ?");
-const addCredits = db.prepare("update credits set amount = amount + ? where job = ?");
+const SET_JOB = "update jobs set state = ?, detail = ? where id = ?";
+const ADD_CREDITS = "update credits set amount = amount + ? where job = ?";
 const isFree = (state: string | null): number => Number(state === "failed" || state === "canceled");
 
-inbox.onOutcome((_tx, { requestId, state, previous, result }) => {
+inbox.onOutcome((tx, { requestId, state, previous, result }) => {
   // Replicate deletes its files after an hour, and DashScope after a day. A real studio queues a copy here.
-  setJob.run(state, result?.output?.[0] ?? result?.results?.[0]?.url ?? "", requestId);
-  addCredits.run(isFree(state) - isFree(previous), requestId);
+  tx.prepare(SET_JOB).run(state, result?.output?.[0] ?? result?.results?.[0]?.url ?? "", requestId);
+  tx.prepare(ADD_CREDITS).run(isFree(state) - isFree(previous), requestId);
 });
 
-inbox.onRejected((_tx, { requestId, error }) => {
-  setJob.run("rejected", error.message, requestId);
-  addCredits.run(1, requestId);
+inbox.onRejected((tx, { requestId, error }) => {
+  tx.prepare(SET_JOB).run("rejected", error.message, requestId);
+  tx.prepare(ADD_CREDITS).run(1, requestId);
 });
 
 // The job may be running, so its credit stays spent until an outcome comes.
-inbox.onUnknown((_tx, { requestId }) => setJob.run("unknown", "", requestId));
+inbox.onUnknown((tx, { requestId }) => tx.prepare(SET_JOB).run("unknown", "", requestId));
 
-inbox.onProgress((_tx, { requestId, state, result }) => {
+inbox.onProgress((tx, { requestId, state, result }) => {
   const percentage = String(result?.logs).match(/\d+%/g)?.at(-1);
-  setJob.run(state, percentage ?? "", requestId);
+  tx.prepare(SET_JOB).run(state, percentage ?? "", requestId);
 });
 
 export function balance(): number {

@@ -9,6 +9,8 @@ from ._client import SettlehookError
 
 Connect = Callable[[], Any]
 
+_ENDED = "the handler ended or aborted the transaction; after a commit, it will not run again"
+
 
 class Database:
     """Runs statements on the connection behind `tx`, which Django or SQLAlchemy may have wrapped."""
@@ -52,7 +54,7 @@ class Database:
             try:
                 self.run("release savepoint settlehook")
             except Exception as error:
-                raise SettlehookError(f"the handler ended or aborted the transaction: {error}") from error
+                raise SettlehookError(f"{_ENDED}: {error}") from error
         except BaseException:
             # If the transaction is gone there is nothing to undo, and the first error says more.
             with suppress(Exception):
@@ -84,8 +86,27 @@ def transaction(connect: Connect) -> Iterator[Any]:
         if not tx.in_transaction:
             tx.execute("begin immediate")
         try:
-            yield tx
+            with _kept_open(tx):
+                yield tx
             tx.execute("commit")
         finally:
             if tx.in_transaction:
                 tx.execute("rollback")
+
+
+@contextmanager
+def _kept_open(tx: sqlite3.Connection) -> Iterator[None]:
+    """Refuses a commit or a rollback, since a handler's `with tx:` would store half of its work."""
+
+    def authorize(action: int, *_: str | None) -> int:
+        return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
+
+    tx.set_authorizer(authorize)
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_AUTH:
+            raise
+        raise SettlehookError("a handler must not begin, commit or roll back, or use `with tx:`") from error
+    finally:
+        tx.set_authorizer(None)

@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from importlib.resources import files
@@ -29,6 +29,9 @@ _CALLS_AT_ONCE = 32
 # This is shorter than the time for which a relay claims a call.
 _SEND_SECONDS = 5
 _INSTALL_LOCK = 0x5E77_1E00
+# A refusal counts as later than any notification.
+_LATEST = 2**53
+_NOT_ASYNC = "a handler can't be async, because it runs inside a transaction"
 
 
 class InvalidSignature(SettlehookError):
@@ -47,14 +50,15 @@ def verify(body: bytes | str, headers: Mapping[str, str], secret: str) -> Messag
 
 def _add(handlers: list[Handler[Subject]], handler: Handler[Subject]) -> Handler[Subject]:
     if inspect.iscoroutinefunction(handler):
-        raise TypeError("a handler can't be async, because it runs inside a transaction")
+        raise TypeError(_NOT_ASYNC)
     handlers.append(handler)
     return handler
 
 
 def _run(handlers: list[Handler[Subject]], tx: Any, subject: Subject) -> bool:
     for handler in handlers:
-        handler(tx, subject)
+        if inspect.isawaitable(handler(tx, subject)):
+            raise TypeError(_NOT_ASYNC)
     return bool(handlers)
 
 
@@ -128,13 +132,11 @@ class Inbox:
     def receive(self, body: bytes | str, headers: Mapping[str, str], secret: str) -> int:
         """Verifies and handles a pushed notification, and returns the HTTP status to answer with."""
         try:
-            message = verify(body, headers, secret)
+            self.process(verify(body, headers, secret))
         except InvalidSignature:
             return 401
-        try:
-            self.process(message)
         except Exception:
-            log.exception("the handler failed for a pushed notification")
+            log.exception("a pushed notification failed")
             return 500
         return 200
 
@@ -164,13 +166,15 @@ class Inbox:
         return taken
 
     def run(self, client: Client, *, pull: bool = True, stop: threading.Event | None = None) -> None:
-        """Pulls notifications and relays queued calls, until `stop()`, the event, SIGINT or SIGTERM.
+        """Pulls notifications and relays queued calls, until `stop()`, SIGINT or SIGTERM.
 
         A handler that is running is finished first. With `pull=False` it only relays.
+        With an event as `stop`, it leaves the signals to you.
         """
+        on_signals = nullcontext() if stop else _stop_on_signals(self._stop)
         stop = self._stop = stop or self._stop
         relay = threading.Thread(target=repeat, args=(lambda: self.relay(client), 0.25, stop), daemon=True)
-        with _stop_on_signals(stop):
+        with on_signals:
             relay.start()
             try:
                 if pull:
@@ -258,10 +262,16 @@ class Inbox:
 
     def _reject(self, call: Call, error: ApiError) -> None:
         data = json.loads(call.body) | {"source": call.source}
-        data["requestId" if call.call == "submit" else "taskId"] = call.id
-        data["error"] = {"code": error.code, "message": error.detail}
+        subject = "request" if call.call == "submit" else "task"
+        data |= {f"{subject}Id": call.id, "error": {"code": error.code, "message": error.detail}}
+        if data.get("reference") is not None:
+            data["reference"] = str(data["reference"])
+        refused = Record(data.get("reference"), data.get("requestId"), None, None, _LATEST, None)
         with transaction(self._connect) as tx, Database(tx).savepoint():
-            if Outbox(Database(tx), self._name).reject(call, str(error)):
+            db = Database(tx)
+            # A repeat with other values can be refused after the first call's task has been booked.
+            is_news = refused.begins_new_task(Row(db, self._name, subject, call.source, call.id).lock())
+            if Outbox(db, self._name).reject(call, str(error)) and is_news:
                 _run(self._rejected, tx, Notice.from_json(data))
 
     def _database_is_up(self) -> bool:

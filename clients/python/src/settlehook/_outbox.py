@@ -16,8 +16,8 @@ class Outbox:
         self._db, self._consumer = db, consumer
 
     def add(self, call: str, source: str, id: str, body: str) -> None:
-        if not source or not id or "\0" in source + id:
-            raise ValueError("a source or an id can't be empty, or hold the character zero")
+        if {source, id} & {"", ".", ".."} or "\0" in source + id:
+            raise ValueError("a source or an id can't be empty, `.` or `..`, or hold the character zero")
         sql = """insert into settlehook_outbox (key, consumer, call, source, id, body, state, attempts, due_at)
             values (?, ?, ?, ?, ?, ?, 'queued', 0, ?)"""
         self._db.run(sql, uuid.uuid4().hex, self._consumer, call, source, id, body, now())
