@@ -3,11 +3,13 @@
 //! One allocation costs too little to show in a timing, so without this count they would add up unseen.
 //! The instance has this thread to itself, and only this thread's allocations are counted.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use axum::http::StatusCode;
-use futures_util::future::join_all;
+
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
@@ -20,13 +22,13 @@ use crate::{Config, Settlehook};
 const MOST_PER_CALLBACK: u64 = 120;
 const CONNECTIONS: usize = 64;
 /// The first callbacks open the connections and fill the buffers, and are not counted.
-const WARM_UP: usize = 10 * CONNECTIONS;
-const COUNTED: usize = 40 * CONNECTIONS;
+const WARM_UP_ROUNDS: usize = 10;
+const COUNTED_ROUNDS: usize = 40;
 
 /// The provider and the application, on a thread of their own.
 struct Peers {
     runtime: Runtime,
-    http: reqwest::Client,
+
     redis: Arc<Server>,
     pushed: Arc<AtomicUsize>,
     application_port: u16,
@@ -45,33 +47,27 @@ impl Peers {
         let application_port = listener.local_addr().unwrap().port();
         runtime.spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
         let redis = runtime.block_on(Server::start("")).into();
-        let http = reqwest::Client::builder().no_proxy().build().unwrap();
-        Self { runtime, http, redis, pushed, application_port }
+
+        Self { runtime, redis, pushed, application_port }
     }
 
-    /// Settles each of these tasks, and waits until its notification is stored as delivered.
-    async fn settle(&self, port: u16, tasks: std::ops::Range<usize>) {
-        let senders = (0..CONNECTIONS).map(|first| {
-            let (http, own_tasks) = (self.http.clone(), tasks.clone().skip(first).step_by(CONNECTIONS));
-            self.runtime.spawn(async move {
-                for task in own_tasks {
-                    assert_eq!(callback(&http, port, task).send().await.unwrap().status(), 200);
-                }
-            })
-        });
-        join_all(senders).await.into_iter().for_each(Result::unwrap);
-        let redis = self.redis.clone();
+    /// Waits until `total` notifications have been pushed, and each is stored as delivered.
+    async fn wait_for(&self, total: usize) {
+        let (redis, pushed) = (self.redis.clone(), self.pushed.clone());
         let drained = self.runtime.spawn_blocking(move || {
-            let is_drained = async || (redis.run::<u64>("ZCARD settlehook:{0}:i:pending") == 0).then_some(());
+            let is_drained = async || {
+                (pushed.load(Relaxed) >= total && redis.run::<u64>("ZCARD settlehook:{0}:i:pending") == 0)
+                    .then_some(())
+            };
             tokio::runtime::Handle::current().block_on(eventually("all is delivered", is_drained));
         });
         drained.await.unwrap();
-        assert_eq!(self.pushed.load(Relaxed), tasks.end);
+        assert_eq!(self.pushed.load(Relaxed), total);
     }
 }
 
 /// The 1 kB callback of the benchmark.
-fn callback(http: &reqwest::Client, port: u16, task: usize) -> reqwest::RequestBuilder {
+fn callback(task: usize) -> String {
     let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(832).collect();
     let result = format!(r#"{{"rows":{task},"format":"csv","url":"https://files.example/?token={token}"}}"#);
     let body = format!(
@@ -79,10 +75,11 @@ fn callback(http: &reqwest::Client, port: u16, task: usize) -> reqwest::RequestB
     );
     let at = (crate::store::system_time().millis() / 1000).to_string();
     let mac = SigningKey::new("secret", KeyForm::Text).unwrap().mac(Algorithm::Sha256, &[&at, ".", &body]);
-    http.post(format!("http://127.0.0.1:{port}/hooks/exports"))
-        .header("content-type", "application/json")
-        .header("x-signature", format!("t={at},v1={}", hex::encode(mac)))
-        .body(body)
+    let (signature, length) = (hex::encode(mac), body.len());
+    format!(
+        "POST /hooks/exports HTTP/1.1\r\nhost: a\r\ncontent-type: application/json\r\n\
+         x-signature: t={at},v1={signature}\r\ncontent-length: {length}\r\n\r\n{body}"
+    )
 }
 
 #[test]
@@ -106,10 +103,23 @@ fn a_callback_pushed_from_redis_allocates_little() {
         async move { instance.serve(vec![(Port::Ingress, listener)], CancellationToken::new()).await },
     );
 
-    runtime.block_on(peers.settle(port, 0..WARM_UP));
-    let counted =
-        allocation_counter::measure(|| runtime.block_on(peers.settle(port, WARM_UP..WARM_UP + COUNTED)));
-    let each = counted.count_total / COUNTED as u64;
+    // The instance stands still while a round is sent. Otherwise a busy machine would make its groups smaller, and
+    // each callback's share of a commit larger.
+    let mut connections = [(); CONNECTIONS].map(|()| TcpStream::connect(("127.0.0.1", port)).unwrap());
+    let play = |round: usize| {
+        for (connection, task) in connections.iter_mut().zip(round * CONNECTIONS..) {
+            connection.write_all(callback(task).as_bytes()).unwrap();
+        }
+        let counted =
+            allocation_counter::measure(|| runtime.block_on(peers.wait_for((round + 1) * CONNECTIONS)));
+        for connection in &mut connections {
+            let mut answer = [0; 1024];
+            assert!(connection.read(&mut answer).unwrap() > 0 && answer.starts_with(b"HTTP/1.1 200"));
+        }
+        counted.count_total
+    };
+    let counts: Vec<_> = (0..WARM_UP_ROUNDS + COUNTED_ROUNDS).map(play).collect();
+    let each = counts[WARM_UP_ROUNDS..].iter().sum::<u64>() / (COUNTED_ROUNDS * CONNECTIONS) as u64;
     println!("{each} allocations for each pushed callback");
     assert!((1..=MOST_PER_CALLBACK).contains(&each), "{each} allocations for each pushed callback");
 }

@@ -32,7 +32,8 @@
 //! | `view`, `txn` | What the API shows of a record; reads, transactions and group commit |
 //! | `schema` | Keys, indexes and stored bytes |
 //! | `config`, `env` | The config file; the clock, randomness, the store and outbound calls |
-//! | `store` | Keys, ordered indexes and guarded commits, on Redis or redb |
+//! | `store` | Keys, ordered indexes and guarded commits, on PostgreSQL, Redis or redb |
+//! | `clock_guard` | Holds expiry back after the store's clock has jumped |
 //! | `provider` | Verifying and reading what providers send |
 //! | `otlp` | Exporting spans to OpenTelemetry |
 //! | `outbound`, `telemetry` | The HTTP client; metrics and spans |

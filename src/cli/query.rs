@@ -3,7 +3,7 @@
 use super::failure::{CliResult, Failure};
 use super::output::{facts, json, plain, say};
 use crate::config::ConfigOrigin;
-use crate::domain::{Named, Observation, Payload, State, Time, WithBlobs};
+use crate::domain::{Named, Observation, Payload, Time, WithBlobs};
 use crate::json::{Document, Json, Redaction};
 use crate::outbound::{Call, HttpClient, Reply, Transport};
 use crate::provider::{CallContext, Caller, Query, Source, Values};
@@ -81,10 +81,7 @@ pub async fn run(origin: &ConfigOrigin, args: Args) -> CliResult {
     let (mut read, reply) = ask(query.endpoint.call(values).map_err(Failure::Usage)?).await;
     if let Some(url) = query.failure_url_after(&reply) {
         let (failure, _) = ask(query.endpoint.get(url, values).map_err(Failure::Usage)?).await;
-        read = failure
-            .ok()
-            .filter(|failure| matches!(failure.value.state, State::Failed | State::Canceled))
-            .map_or(read, Ok);
+        read = Query::failure_or(failure, read);
     }
     match read {
         Ok(observation) => {

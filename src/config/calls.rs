@@ -149,16 +149,24 @@ impl CallTable<'_> {
             let members: Result<_> = value
                 .table()?
                 .entries()
-                .map(|(name, member)| Ok((name.into(), self.body(&member)?)))
+                .map(|(name, member)| Ok((name.into(), self.body_member(&member)?)))
                 .collect();
             BodyTemplate::Object(members?)
         } else if value.is_list() {
-            BodyTemplate::List(value.list(|item| self.body(item))?)
+            BodyTemplate::List(value.list(|item| self.body_member(item))?)
         } else if value.text().is_ok() {
             BodyTemplate::Text(self.text(value)?)
         } else {
             BodyTemplate::Fixed(value.json()?)
         })
+    }
+
+    fn body_member(&self, value: &Value) -> Result<BodyTemplate> {
+        if value.names_secret() {
+            Ok(BodyTemplate::Secret(value.credential()?.into()))
+        } else {
+            self.body(value)
+        }
     }
 
     /// A preset's own table never turns OAuth on.

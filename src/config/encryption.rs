@@ -2,14 +2,20 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
 use super::keys;
 use super::table::{Result, Table};
 
+use crate::domain::Hasher;
+use crate::provider::cipher::{decrypt_gcm, encrypt_gcm};
+use secrecy::{ExposeSecret, SecretSlice};
+
+const KEY_BYTES: usize = 32;
+const NONCE_BYTES: usize = 12;
+
 /// The first key encrypts, and any decrypts.
 #[derive(Default)]
-pub struct Encryption(Vec<LessSafeKey>);
+pub struct Encryption(Vec<SecretSlice<u8>>);
 
 pub struct Decrypted {
     pub plain: Vec<u8>,
@@ -23,11 +29,8 @@ impl Encryption {
             return Ok(Self::default());
         }
         let key = |text: &str| {
-            let key = STANDARD
-                .decode(text.trim())
-                .ok()
-                .and_then(|bytes| UnboundKey::new(&AES_256_GCM, &bytes).ok());
-            key.map(LessSafeKey::new)
+            let key = STANDARD.decode(text.trim()).ok().filter(|bytes| bytes.len() == KEY_BYTES);
+            key.map(SecretSlice::from)
                 .ok_or("must be 32 bytes in base64; use what `openssl rand -base64 32` prints")
         };
         table.required("keys")?.one_or_more(|value| value.parsed_secret(key)).map(Self)
@@ -37,21 +40,23 @@ impl Encryption {
         !self.0.is_empty()
     }
 
+    /// Tells the first key from others, and gives nothing of it away.
+    pub fn first_key_id(&self) -> Option<String> {
+        let hasher = Hasher::default().text("encryption key").part(self.0.first()?.expose_secret());
+        Some(hex::encode(hasher.fingerprint().0))
+    }
+
     /// Gives the nonce, which has to be random, followed by the ciphertext. That decrypts only under the same name.
-    pub fn encrypt(&self, name: &str, mut plain: Vec<u8>, nonce: [u8; NONCE_LEN]) -> Option<Vec<u8>> {
-        let key = self.0.first()?;
-        key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name), &mut plain)
-            .ok()?;
-        Some([&nonce[..], &plain].concat())
+    pub fn encrypt(&self, name: &str, plain: &[u8], nonce: [u8; NONCE_BYTES]) -> Option<Vec<u8>> {
+        let ciphertext = encrypt_gcm(self.0.first()?.expose_secret(), &nonce, name.as_bytes(), plain)?;
+        Some([&nonce[..], &ciphertext].concat())
     }
 
     pub fn decrypt(&self, name: &str, sealed: &[u8]) -> Option<Decrypted> {
-        let (nonce, ciphertext) = sealed.split_first_chunk()?;
+        let (nonce, ciphertext) = sealed.split_at_checked(NONCE_BYTES)?;
         self.0.iter().enumerate().find_map(|(position, key)| {
-            let mut buffer = ciphertext.to_vec();
-            let plain =
-                key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), &mut buffer).ok()?;
-            Some(Decrypted { plain: plain.to_vec(), has_first_key: position == 0 })
+            let plain = decrypt_gcm(key.expose_secret(), nonce, name.as_bytes(), ciphertext)?;
+            Some(Decrypted { plain, has_first_key: position == 0 })
         })
     }
 }

@@ -18,11 +18,16 @@ pub fn kind(name: &str, own: Table, source: &Table, takes_callbacks: bool) -> Re
     let is_redefined = own.has_own("events") || own.table("fields")?.has_own("task_id");
     let registered_only = own.get("registered_only").filter(|flag| flag.is_own() || !is_redefined);
     let is_registered_only = registered_only.map_or(Ok(false), |flag| flag.flag())?;
-    let is_own = own.is_own();
+    let (is_own, cancel) = (own.is_own(), own.table("cancel")?);
     let table = own.over(source);
     let query = query_table(&table)?;
     let may_query = has_usable_url(&query) || (is_own && query.get("url").is_none());
     let (mapping, rules) = mapping(&table, true, may_query)?;
+    if cancel.is_own() && rules.cancelling.is_none() {
+        return Err(
+            cancel.error("needs the key `url`, since the preset knows no safe way to cancel this kind")
+        );
+    }
     if mapping.task_id.is_unset() && takes_callbacks {
         return Err(table.error("needs `fields.task_id`"));
     }

@@ -80,7 +80,7 @@ pub fn cancel(parent: &Table) -> Result<Option<(CancelCall, Cancelling)>> {
     }
     let query = parent.table("query")?;
     let credentials = if !has_path(&table) {
-        table = table.own_only();
+        table = table.own_only().down_to("url");
         table.clone()
     } else if table.has_own("oauth2")
         || table.table("headers")?.keys().iter().any(|name| name.eq_ignore_ascii_case("authorization"))

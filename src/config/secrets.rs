@@ -19,6 +19,12 @@ impl Value<'_> {
         has_value && self.filling().is_some_and(|filling| filling.given.is_none())
     }
 
+    /// Whether it is `{ env = … }` or `{ file = … }`, or in a template `{ value = … }`.
+    pub fn names_secret(&self) -> bool {
+        let is_reference = self.table().is_ok_and(|table| matches!(table.keys()[..], ["env" | "file"]));
+        is_reference || (self.value_name().is_some() && self.filling().is_some())
+    }
+
     /// A secret, or a source's value for it.
     pub fn credential(&self) -> Result<String> {
         let mut texts = self.texts()?;

@@ -25,7 +25,8 @@ const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// Reads the `submit` of a source, or with `of_kind` that of one of its kinds, which lies over the source's.
 ///
-/// A preset's own table never turns submitting on. A full `url` may be someone's gateway, so it inherits nothing.
+/// A preset's own table never turns submitting on. A full `url` may be someone's gateway, so it inherits nothing from
+/// a preset or from `query`.
 pub fn submit(
     name: &str,
     source: &Table,

@@ -162,6 +162,13 @@ impl<'a> Table<'a> {
         self
     }
 
+    /// This table without the layers under the one that gives `key`.
+    pub fn down_to(mut self, key: &str) -> Self {
+        let giving = self.layers.iter().position(|(layer, _)| layer.contains_key(key));
+        self.layers.truncate(giving.map_or(usize::MAX, |position| position + 1));
+        self
+    }
+
     /// This table before all of `wider`, whoever wrote it.
     pub fn before(mut self, wider: &Self) -> Self {
         self.layers.extend(&wider.layers);

@@ -36,6 +36,7 @@ fn a_mistake_names_its_line_and_the_fix_and_no_secret() {
         ("signature.scheme = 'none'", 6, "hmac, twilio"),
         ("signature.signed = '{timestamp}'", 6, "must hold {body}"),
         ("signature.id_header = 'X-Id'", 6, "unless it is signed"),
+        ("preset = 'stripe'\nkinds.report_run.cancel = {}", 7, "no safe way to cancel"),
         ("preset = 'twilio'", 4, "needs `public_url`"),
         ("preset = 'github'\nquery = {}", 7, "needs `account`"),
         ("query.url = 'https://hush-3@h/{taskId}'", 6, "put them in a header"),
@@ -139,4 +140,22 @@ fn keys_stay_and_are_documented() {
         all.push(format!("{table}{key}"));
     }
     insta::assert_snapshot!(all.join("\n"));
+}
+
+#[test]
+fn a_body_takes_secrets_and_a_full_cancel_url_takes_no_credentials_from_under_it() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("key"), "hush-{taskId}\n").unwrap();
+    let more = "query = { url = 'http://h/', method = 'POST', body = { key = { file = 'key' }, id = { value = '{taskId}' } } }
+        cancel = { url = 'http://h/stop', headers.Authorization = 'hush-3' }
+        kinds.refund = { id_prefix = ['re_'], cancel.url = 'http://gateway/stop' }";
+    let source = Config::parse(&format!("{BASE}{more}"), folder.path()).unwrap().sources["exports"].clone();
+    let (mapping, values) = (
+        source.mapping(Some("refund")),
+        crate::provider::Values { task_id: Some("T"), ..Default::default() },
+    );
+    let query = &mapping.query.as_ref().unwrap().endpoint;
+    assert_eq!(query.call(values).unwrap().body, r#"{"id":{"value":"T"},"key":"hush-{taskId}"}"#);
+    assert!(query.is_repeated_in("hush-{taskId}"));
+    assert!(mapping.cancel.as_ref().unwrap().endpoint.headers.is_empty());
 }

@@ -39,6 +39,8 @@ pub struct Candidate<'a> {
     pub seen: Seen,
     /// The operator who has set, accepted or confirmed its task's outcome since it opened.
     pub decided_by: Option<&'a str>,
+    /// Whether its incoming outcome is a success that fails the task's expectation.
+    pub is_unexpected: bool,
 }
 
 /// One item of a run or of its preview.
@@ -136,6 +138,12 @@ impl BulkRules {
                     .into(),
             );
         }
+        if action == Action::Accept
+            && conflict.is_unexpected
+            && conflict.kind != ConflictKind::UnexpectedResult
+        {
+            return Err("its success is not the one that was expected; decide it by itself".into());
+        }
         if !self.includes(conflict.id) {
             return Err("the preview did not include it".into());
         }
@@ -201,9 +209,14 @@ impl Candidate<'_> {
 }
 
 impl BulkResults {
+    /// How many more of the items that are left out can be named.
+    pub fn room(&self) -> usize {
+        MAX_NAMED.saturating_sub(self.left_out.len())
+    }
+
     pub fn leave_out(&mut self, item: BulkItem) {
         self.left_out_count += 1;
-        if self.left_out.len() < MAX_NAMED {
+        if self.room() > 0 {
             self.left_out.push(item);
         }
     }

@@ -58,7 +58,7 @@ pub struct Conflict {
     pub recheck: Recheck,
     pub opened_at: Time,
     pub resolution: Option<Resolution>,
-    /// For `unexpected_result`, the pointers at which `incoming` fails the expectation.
+    /// The pointers at which `incoming` fails the expectation.
     pub unmet: Vec<String>,
     /// Whether an operator has set, accepted or confirmed the task's outcome while it was open.
     pub is_task_decided: bool,
@@ -245,9 +245,9 @@ impl Conflicts {
             self.all[position].recur(incoming);
             return &mut self.all[position];
         }
-        // A record has at most one open conflict of each of these kinds, and the cap must never hide it.
         let is_first_unexpected =
             kind == ConflictKind::UnexpectedResult && self.open().all(|open| open.kind != kind);
+        // A record has at most one open conflict of each of these kinds, and the cap must never hide it.
         let is_exempt =
             matches!(kind, ConflictKind::Overflow | ConflictKind::Deadline | ConflictKind::UnknownRequest);
         if !is_exempt && !is_first_unexpected && self.open().count() >= MAX_OPEN {

@@ -35,6 +35,8 @@ pub struct ResolveCommand {
     pub seen: Seen,
     /// Whether a `set` without a `result` keeps the task's, even under another state.
     pub keeps_result: bool,
+    /// The same for the error. Only the console asks for this, if the error is too large to edit.
+    pub keeps_error: bool,
     pub state: Option<State>,
     pub result: Option<Json>,
     pub error: Option<Json>,
@@ -81,6 +83,7 @@ pub struct StatedOutcome {
     /// Whether the operator gave a result and an error. A `null` counts as given.
     is_given: [bool; 2],
     keeps_result: bool,
+    keeps_error: bool,
 }
 
 /// How a conflict was closed.
@@ -104,6 +107,7 @@ impl ResolveCommand {
             note: None,
             seen: Seen::default(),
             keeps_result: false,
+            keeps_error: false,
             state: None,
             result: None,
             error: None,
@@ -120,8 +124,20 @@ impl ResolveCommand {
         compare: &[Pointer],
         find_client: impl Fn(&str) -> Option<ClientGrant>,
     ) -> Result<Decision, Refusal> {
-        let Self { action, by, note, seen, keeps_result, state, result, error, deadline, client, task_id } =
-            self;
+        let Self {
+            action,
+            by,
+            note,
+            seen,
+            keeps_result,
+            keeps_error,
+            state,
+            result,
+            error,
+            deadline,
+            client,
+            task_id,
+        } = self;
         check_note(note.as_deref())?;
         let has_value = |json: &Option<Json>| json.as_ref().is_some_and(|json| json.text() != "null");
         let has_outcome = state.is_some() || has_value(&result) || has_value(&error);
@@ -149,8 +165,12 @@ impl ResolveCommand {
                     return Err(Refusal::invalid("give either `result` or `keepResult`"));
                 }
                 Choice::Set(
-                    StatedOutcome { keeps_result, ..StatedOutcome::new(state, result, error, compare)? }
-                        .into(),
+                    StatedOutcome {
+                        keeps_result,
+                        keeps_error,
+                        ..StatedOutcome::new(state, result, error, compare)?
+                    }
+                    .into(),
                 )
             }
             Action::Extend => Choice::Extend(deadline.ok_or_else(|| needs("a `deadline`"))?),
@@ -199,6 +219,7 @@ impl StatedOutcome {
             blobs: blobs.into_iter().flatten().collect(),
             is_given,
             keeps_result: false,
+            keeps_error: false,
         })
     }
 
@@ -206,7 +227,10 @@ impl StatedOutcome {
     ///
     /// An operator who names only the state that the task has means to confirm it, so its values stay.
     pub(super) fn over(&self, current: Option<&Observation>) -> Observation {
-        let stated = self.observation.clone();
+        let mut stated = self.observation.clone();
+        if self.keeps_error {
+            stated.error = current.and_then(|current| current.error);
+        }
         let [has_result, has_error] = self.is_given;
         match current.filter(|_| !has_result) {
             Some(current) if current.state == stated.state => {

@@ -66,7 +66,7 @@ macro_rules! text_ids {
 }
 
 text_ids! {
-    /// The name of a source in the config.
+    /// The name of a source, from the config or made at run time.
     SourceName,
     /// The name of a client in the config.
     ClientName,

@@ -52,7 +52,7 @@ pub struct CallbackEntry {
     /// Whether it was run again and is now stored in another record. Lists show only that one.
     pub has_moved: bool,
     pub expires_at: Time,
-    /// Another task that the event concerns. It is kept only while `unpublished` is.
+    /// Another task that the event concerns. It is stored only together with `unpublished`.
     pub related_id: Option<TaskId>,
 }
 

@@ -8,6 +8,9 @@ use std::time::Duration;
 use super::observation::{Observation, Timing, Via};
 use super::time::Time;
 
+/// A provider that writes its local time as UTC is less than this ahead.
+const FURTHEST_AHEAD: Duration = Duration::from_secs(86_400);
+
 /// Where an incoming outcome lies, compared with one that a task holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -43,6 +46,14 @@ pub fn order(held: &Observation, incoming: &Observation, lag: Duration) -> Order
 }
 
 impl Observation {
+    /// The observation as it is stored at `at`. A time far in the future is no evidence, since it would make every
+    /// true event after it look old.
+    pub(super) fn received_at(mut self, at: Time) -> Self {
+        self.at = at;
+        self.timing.occurred_at.take_if(|own| *own > at + FURTHEST_AHEAD);
+        self
+    }
+
     /// Whether settlehook asked the provider for it. A client's own query counts like a callback.
     pub fn is_query_answer(&self) -> bool {
         self.via == Via::Query && self.timing.queried_at.is_some()

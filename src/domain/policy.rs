@@ -137,7 +137,12 @@ impl Policy {
 
     /// How a task of a kind is submitted: in that kind's own way, or else in the source's.
     pub fn submitting(&self, kind: Option<&str>) -> Option<Submitting> {
-        self.rules(kind).submitting.or(self.rules.submitting)
+        self.own_submitting(kind).or(self.rules.submitting)
+    }
+
+    /// How a task of a kind is submitted, if that kind has a `submit` of its own.
+    pub fn own_submitting(&self, kind: Option<&str>) -> Option<Submitting> {
+        self.kinds.iter().find(|known| Some(known.name.as_str()) == kind)?.rules.submitting
     }
 
     /// Whether any request keeps a part of the provider's answer for its client.

@@ -60,7 +60,7 @@ struct Upload {
 /// What one request holds, until this is dropped.
 pub struct Ticket {
     admission: Arc<Admission>,
-    /// This has to be a name from the config, which keeps the shares few.
+    /// This has to be the name of a source or client that exists, so that strangers cannot add shares.
     share: SmolStr,
     number: Option<u64>,
     bytes: usize,

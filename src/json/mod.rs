@@ -8,6 +8,7 @@ mod decimal;
 mod document;
 mod insert;
 mod owned;
+mod pick;
 mod pointer;
 mod pretty;
 mod redact;
@@ -18,6 +19,7 @@ pub use compare::{Nulls, differences, first_difference_of_each_member, is_cut, w
 pub use decimal::Decimal;
 pub use document::{Document, JsonError, Value};
 pub use owned::Json;
+pub use pick::pick;
 pub use pointer::{Pointer, WILDCARD};
 pub use pretty::{is_hidden, pretty};
 pub use redact::{RedactedPlace, Redaction};

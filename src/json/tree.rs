@@ -1,4 +1,4 @@
-//! A JSON value that can be edited, for making up callbacks. What is not edited keeps its text.
+//! A JSON value that can be edited, for making up callbacks and the bodies of listed events. What is not edited keeps its text.
 
 use std::collections::BTreeMap;
 

@@ -82,10 +82,7 @@ pub async fn survey(
     mut each: impl FnMut(Key, Footprint),
 ) -> Result<Survey, MaintenanceError> {
     if view.values(&[keys::UNFINISHED_IMPORT]).await?.pop().flatten().is_some() {
-        return Err(StoreError::Misconfigured(
-            "an import into this store has not finished; run it again".into(),
-        )
-        .into());
+        return Err(StoreError::unfinished_import().into());
     }
     let mut survey = Survey::default();
     let mut needs = Vec::new();

@@ -16,8 +16,9 @@ use crate::domain::{End, Fingerprint, Time};
 use crate::json::Redaction;
 use crate::outbound::{Call, Reply, Transport};
 
+use super::endpoint::MIN_CREDENTIAL_BYTES;
+
 const MAX_REDIRECTS: usize = 3;
-const MIN_MASKED_TOKEN: usize = 6;
 
 /// What a call needs from the world around it.
 pub trait CallContext: Sync {
@@ -41,7 +42,7 @@ impl Caller {
             call.headers.insert(CONTENT_LENGTH, 0.into());
         }
         let mut reply = self.send(cx, endpoint, &call, deadline).await;
-        // A call that changes something is never sent twice on a redirect's word.
+        // Any other method may change something, so it is never sent twice on a redirect's word.
         let redirects = if call.method == Method::GET { MAX_REDIRECTS } else { 0 };
         for _ in 0..redirects {
             let link =
@@ -75,6 +76,15 @@ impl Caller {
             .map_or_else(|why| Reply::unanswered(End::ClosedEarly, Some(why.into())), |()| reply)
     }
 
+    /// Credentials that are rotated or deleted are never used again, so each new set clears out the spent tokens.
+    fn tokens_for(&self, oauth2: &OAuth2) -> Arc<TokenCache> {
+        let (mut caches, identity) = (self.0.lock(), oauth2.identity());
+        if !caches.contains_key(&identity) {
+            caches.retain(|_, cache| Arc::strong_count(cache) > 1 || !cache.is_spent());
+        }
+        caches.entry(identity).or_default().clone()
+    }
+
     /// A 401 did nothing at the provider, so the call is made once more with a new token.
     async fn send_with_token(
         &self,
@@ -83,7 +93,7 @@ impl Caller {
         call: &Call,
         deadline: Instant,
     ) -> Reply {
-        let tokens = self.0.lock().entry(oauth2.identity()).or_default().clone();
+        let tokens = self.tokens_for(oauth2);
         let mut may_renew = true;
         loop {
             let token = match tokens.get(oauth2, transport, deadline).await {
@@ -104,7 +114,7 @@ impl Caller {
             }
             // Some providers repeat what they were sent. A short token would be found where it is not.
             let tokens =
-                Some(token.expose_secret().to_owned()).filter(|token| token.len() >= MIN_MASKED_TOKEN);
+                Some(token.expose_secret().to_owned()).filter(|token| token.len() >= MIN_CREDENTIAL_BYTES);
             let redaction = Redaction { tokens: tokens.into_iter().collect(), ..Redaction::default() };
             reply.body = reply.body.map(|body| redaction.mask_tokens(&body).unwrap_or(body));
             return reply;

@@ -16,7 +16,7 @@ use super::url::UrlTemplate;
 use crate::outbound::Call;
 
 /// A shorter text is found in too many bodies to be taken for a credential.
-const MIN_CREDENTIAL_BYTES: usize = 6;
+pub(super) const MIN_CREDENTIAL_BYTES: usize = 6;
 
 pub struct Endpoint {
     pub method: Method,
@@ -83,14 +83,17 @@ impl Endpoint {
         })
     }
 
-    /// The fixed parts of its headers and of its URL's query that may be credentials.
+    /// The secrets in its body, and the fixed parts of its headers and of its URL's query that may be credentials.
     pub fn credentials(&self) -> impl Iterator<Item = &str> {
         let public = [header::ACCEPT, header::CONTENT_TYPE, header::USER_AGENT];
         let private = self.headers.iter().filter(move |(name, _)| !public.contains(name));
         let in_headers = private
             .flat_map(|(_, template)| template.fixed_parts())
             .filter_map(|text| text.rsplit(' ').next());
-        in_headers.chain(self.url.query_values()).filter(|secret| secret.len() >= MIN_CREDENTIAL_BYTES)
+        in_headers
+            .chain(self.url.query_values())
+            .chain(self.body.iter().flat_map(BodyTemplate::secrets))
+            .filter(|secret| secret.len() >= MIN_CREDENTIAL_BYTES)
     }
 
     pub fn is_repeated_in(&self, text: &str) -> bool {

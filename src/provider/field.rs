@@ -255,11 +255,10 @@ impl Statuses {
 pub fn event_time(value: Value) -> Option<Time> {
     let word = value.word().unwrap_or_else(|| value.text().into());
     let text = word.trim();
-    let time = match text.split_once('.').filter(|(whole, _)| whole.bytes().all(|byte| byte.is_ascii_digit()))
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let time = match text.split_once('.').filter(|(whole, fraction)| is_digits(whole) && is_digits(fraction))
     {
-        Some((whole, fraction))
-            if whole.len() <= SECONDS_DIGITS && fraction.bytes().all(|byte| byte.is_ascii_digit()) =>
-        {
+        Some((whole, fraction)) if whole.len() <= SECONDS_DIGITS => {
             parse_time(whole)? + Duration::from_millis(format!("{fraction:0<3.3}").parse().ok()?)
         }
         Some((whole, _)) => parse_time(whole)?,
@@ -271,4 +270,17 @@ pub fn event_time(value: Value) -> Option<Time> {
 
 pub(super) fn unknown_status(word: &str) -> String {
     format!("the status {:?} is none of the source's words", word.chars().take(100).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::json::Json;
+
+    #[test]
+    fn a_time_that_only_begins_like_a_number_is_no_evidence() {
+        let read = |text: &str| event_time(Json::of(&text).document().root()).map(Time::millis);
+        assert_eq!(["1767085047.25", "1767085047250.9"].map(read), [Some(1_767_085_047_250); 2]);
+        assert_eq!(["1.767085047E9", "30.12.2026 10:00", "2026.12.30"].map(read), [None; 3]);
+    }
 }

@@ -9,7 +9,7 @@ mod body;
 mod callback_url;
 mod caller;
 mod cancel;
-mod cipher;
+pub mod cipher;
 mod compose;
 mod decode;
 mod endpoint;

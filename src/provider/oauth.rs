@@ -159,6 +159,14 @@ impl TokenCache {
         true
     }
 
+    /// Whether it has neither a token that is still valid, nor a failure to wait after.
+    pub fn is_spent(&self) -> bool {
+        self.0.try_lock().is_ok_and(|state| {
+            state.current.as_ref().is_none_or(|cached| cached.fetched_at.elapsed() >= cached.lifetime)
+                && state.failure.as_ref().is_none_or(|(until, _)| *until <= Instant::now())
+        })
+    }
+
     /// Notes that the provider took a token.
     pub fn taken(&self) {
         if let Ok(mut state) = self.0.try_lock() {

@@ -174,6 +174,8 @@ impl Source {
     }
 }
 
+use crate::domain::{Observation, State, WithBlobs};
+
 impl Kind {
     pub fn has_prefix_of(&self, task_id: &str) -> bool {
         self.id_prefixes.iter().any(|prefix| task_id.starts_with(prefix))
@@ -183,6 +185,18 @@ impl Kind {
 impl Query {
     /// The URL to ask next, if the query's own has answered with an error.
     pub fn failure_url_after(&self, reply: &Reply) -> Option<&UrlTemplate> {
-        self.failure_url.as_ref().filter(|_| matches!(reply.status, Some(400..)) && !reply.is_rate_limit())
+        let may_ask = !reply.is_rate_limit() && reply.retry_after.is_none();
+        self.failure_url.as_ref().filter(|_| matches!(reply.status, Some(400..)) && may_ask)
+    }
+
+    /// The answer from `failure_url` counts only if it says that the task has failed or is canceled.
+    pub fn failure_or<E>(
+        failure: Result<WithBlobs<Observation>, E>,
+        first: Result<WithBlobs<Observation>, E>,
+    ) -> Result<WithBlobs<Observation>, E> {
+        failure
+            .ok()
+            .filter(|one| matches!(one.value.state, State::Failed | State::Canceled))
+            .map_or(first, Ok)
     }
 }

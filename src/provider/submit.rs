@@ -12,7 +12,7 @@ use super::placeholder::Values;
 use super::url::{UrlTemplate, with_default_parameter};
 use crate::domain::request::SubmissionAnswer;
 use crate::domain::{Attempt, Blob, LONGEST_THROTTLE, RequestToken, TaskId, Time, WithBlobs, sha256};
-use crate::json::{Document, Json, Pointer, Redaction, Tree};
+use crate::json::{Document, Json, Pointer, Redaction, pick};
 use crate::outbound::{Call, Reply};
 
 /// What a header cannot carry, and `%` so that two ids never give one key.
@@ -136,15 +136,8 @@ impl Submit {
     /// The parts of an answer that `answer_fields` name, each in its own place.
     fn pick_answer(&self, body: &[u8]) -> Option<Blob> {
         let document = Document::parse(body).ok().filter(|_| !self.answer_fields.is_empty())?;
-        let mut answer = Tree::default();
-        for pointer in &self.answer_fields {
-            document
-                .root()
-                .find(pointer)
-                .into_iter()
-                .for_each(|value| answer.put(pointer.steps(), &value.into()));
-        }
-        Some(Blob::new(Json::of(&answer).text().to_owned()))
+        let paths: Vec<_> = self.answer_fields.iter().map(Pointer::steps).collect();
+        Some(Blob::new(pick(document.root(), &paths).as_ref().map_or("{}", Json::text).to_owned()))
     }
 
     /// The task that a complete answer names as created. The error says why it names none.

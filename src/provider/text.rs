@@ -1,5 +1,6 @@
 //! Texts with placeholders: the values of headers, and the strings of a JSON body.
 
+use secrecy::{ExposeSecret, SecretString};
 use std::collections::BTreeMap;
 
 use super::placeholder::{Placeholder, Values};
@@ -17,6 +18,7 @@ pub struct TextTemplate {
 pub enum BodyTemplate {
     Text(TextTemplate),
     Fixed(Json),
+    Secret(SecretString),
     List(Vec<Self>),
     Object(BTreeMap<String, Self>),
 }
@@ -71,10 +73,20 @@ impl TextTemplate {
 }
 
 impl BodyTemplate {
+    pub fn secrets(&self) -> Vec<&str> {
+        match self {
+            Self::Text(_) | Self::Fixed(_) => Vec::new(),
+            Self::Secret(secret) => vec![secret.expose_secret()],
+            Self::List(items) => items.iter().flat_map(Self::secrets).collect(),
+            Self::Object(members) => members.values().flat_map(Self::secrets).collect(),
+        }
+    }
+
     pub fn fill(&self, values: Values) -> Result<Json, &Placeholder> {
         Ok(match self {
             Self::Text(text) => Json::of(&text.fill(values)?),
             Self::Fixed(json) => json.clone(),
+            Self::Secret(secret) => Json::of(&secret.expose_secret()),
             Self::List(items) => {
                 Json::of(&items.iter().map(|item| item.fill(values)).collect::<Result<Vec<_>, _>>()?)
             }

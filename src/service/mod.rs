@@ -5,7 +5,8 @@
 //! | [`ingest`] | A callback is verified and taken in |
 //! | [`tasks`] | A client registers, reads or reports a task; its timers run |
 //! | [`outbox`] | Notifications are pushed, pulled, paused, retried and replayed |
-//! | [`calls`] | A provider is called: submissions, queries and catch-up |
+//! | [`calls`] | A provider is called: submissions, queries, cancels and catch-up |
+//! | [`sources`] | A source is found by its name; a platform makes one from a template |
 //! | [`journal`] | An operator searches, reruns or erases what is stored |
 //! | [`operators`] | An operator decides conflicts, and reads the summary |
 //!

@@ -20,6 +20,8 @@ use crate::service::outbox::hand_off::HandOff;
 use crate::txn::{Error, LoadedRecord, Result, Storage, Transactions, Update, WhenFull};
 use crate::view::render_message;
 
+use crate::txn::Mode;
+
 /// A handle for reading and changing the records of tasks, requests and events.
 #[derive(new)]
 pub struct Records {
@@ -49,15 +51,15 @@ impl Records {
         update: Update,
         mutation: impl Fn(&mut Record, &mut Context) -> Result<T, Refusal> + Send + 'static,
     ) -> impl Future<Output = Result<(T, Arc<LoadedRecord>)>> {
-        let offer = self.hand_off.offer(update.mode());
+        let (offer, is_real) = (self.hand_off.offer(update.mode()), update.mode() == Mode::Commit);
         let committed = self.transactions.update_record(update, self.config(), move |record, cx| {
             let was_open = record.task().is_none_or(|task| task.settlement.is_none());
             let output = record.mutate(cx, &mutation)?;
             Ok((output, offer.lease_new_notifications(record, cx.now), was_open && cx.policy.keeps_answers()))
         });
-        committed.map_ok(|((output, leased, may_have_answer), record)| {
+        committed.map_ok(move |((output, leased, may_have_answer), record)| {
             leased.hand_over(&record);
-            if may_have_answer {
+            if is_real && may_have_answer {
                 self.drop_answer_if_settled(&record.record);
             }
             (output, record)

@@ -1,11 +1,12 @@
-//! Shared state for each name of a config.
+//! Shared state for each source or client.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// A value is made on first use, and outlives a reload. Keys are the names of sources and clients, which bounds their number.
+/// A value is made on first use, and outlives a reload. Keys are the names of sources and clients that have
+/// existed, so no caller from outside can add one.
 pub struct Registry<K, V>(Mutex<BTreeMap<K, Arc<V>>>);
 
 impl<K, V> Default for Registry<K, V> {

@@ -36,9 +36,9 @@ struct Merchant {
 /// The story is told again if the store has lost any of it, so that it leaves nothing behind.
 pub async fn play(world: Arc<World>, name: String) {
     sleep(world.millis(0..=8000)).await;
-    loop {
+    for is_first_telling in std::iter::once(true).chain(std::iter::repeat(false)) {
         let merchant = Merchant { world: world.clone(), name: name.clone(), began: world.elapsed() };
-        merchant.live().await;
+        merchant.live(is_first_telling).await;
         if merchant.has_lost_nothing() {
             return world.reach(FEATURE);
         }
@@ -46,8 +46,11 @@ pub async fn play(world: Arc<World>, name: String) {
 }
 
 impl Merchant {
-    async fn live(&self) {
+    async fn live(&self, is_new: bool) {
         self.put("first").await;
+        if !is_new {
+            sleep(2 * SECOND).await;
+        }
         self.call("PUT /v1/tasks/SOURCE/polled", Value::Null).await;
         self.call("PUT /v1/tasks/SOURCE/called", Value::Null).await;
         self.call_back("first", 200).await;

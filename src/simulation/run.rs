@@ -279,20 +279,19 @@ impl Run {
         self.pass(REMEMBER + DAY).await;
         operator::dismiss_tasks_of_lost_attempts(&self.world).await;
         case_peers::dismiss_conflicts(&self.world).await;
-        self.pass(REMEMBER + DAY).await;
+        // A task that changes on an instance which has just lost its template gets the default `remember`.
+        let may_have_default = self.world.faults().has(Fault::OtherConfig);
+        self.pass(if may_have_default { crate::domain::Policy::default().remember } else { REMEMBER } + DAY)
+            .await;
         let left: Vec<_> = self.world.contents().values.keys().copied().collect();
         if let Some(key) = left.into_iter().find(|key| {
             key.tag != keys::RATE_LIMIT && ![keys::DELIVERY_PAUSES, keys::SOURCE_MARKS].contains(key)
         }) {
             let task = (0..self.world.task_count())
                 .find(|task| faults::keys_of(&self.world, *task).iter().any(|own| own.prefix == key.prefix));
-            self.world.fail(
-                task,
-                &format!(
-                    "everything expires in the end, but {key} of the kind {} is left",
-                    char::from(key.tag)
-                ),
-            );
+            let record = crate::schema::v2::decode(key, &self.world.contents().values[&key].value)
+                .map(|(record, _)| record);
+            self.world.fail(task, &format!("everything expires in the end, but {key} is left: {record:?}"));
         }
     }
 

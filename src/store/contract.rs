@@ -155,6 +155,10 @@ impl Range {
 }
 
 impl StoreError {
+    pub fn unfinished_import() -> Self {
+        Self::Misconfigured("an import into this store has not finished; run it again".into())
+    }
+
     pub fn timeout() -> Self {
         Self::Unavailable("it did not answer in time".into())
     }

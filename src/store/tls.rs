@@ -8,7 +8,7 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use crate::outbound::{crypto, system_roots};
 
@@ -19,6 +19,8 @@ pub enum Check {
     Nothing,
     Issuer,
     IssuerAndName,
+    /// Even a certificate that is itself configured has to name the host, if it names any.
+    Full,
 }
 
 #[derive(Debug)]
@@ -55,8 +57,17 @@ impl ServerCertVerifier for Verifier {
         if self.check >= Check::Issuer && !self.pinned.iter().any(|pinned| **pinned == **certificate) {
             let parsed = ParsedCertificate::try_from(certificate)?;
             verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
-            if self.check == Check::IssuerAndName {
+            if self.check >= Check::IssuerAndName {
                 verify_server_name(&parsed, name)?;
+            }
+        } else if self.check == Check::Full {
+            match verify_server_name(&ParsedCertificate::try_from(certificate)?, name) {
+                // PostgreSQL's manual makes a certificate whose only name is in its subject, which rustls does not read.
+                Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
+                    presented,
+                    ..
+                })) if presented.is_empty() => {}
+                verdict => verdict?,
             }
         }
         Ok(ServerCertVerified::assertion())

@@ -12,6 +12,8 @@ use crate::domain::stored_source::SourceMarks;
 use crate::schema::{decode_state, indexes, keys, v2};
 use crate::store::Key;
 
+use crate::schema::Defect;
+
 pub struct StateTransaction<S, F> {
     pub update: Update,
     pub config: Arc<Config>,
@@ -49,7 +51,7 @@ where
         let value = record.as_ref().map(|record| v2::encode_state(*key, record));
         if value.as_ref() != old_value {
             if key.tag == keys::SOURCE {
-                mark_change(scope, *key, value.as_deref().unwrap_or_default());
+                mark_change(scope, *key, value.as_deref().unwrap_or_default())?;
             }
             scope.write(*key, value);
             let entries = record.map(|record| indexes::entries_of_state(*key, &record));
@@ -59,12 +61,15 @@ where
     }
 }
 
-/// Marks that cannot be read are begun anew, which makes every instance read all sources again.
-fn mark_change(scope: &Scope, source: Key, change: &[u8]) {
-    let stored =
-        scope.read(keys::SOURCE_MARKS).and_then(|value| decode_state(keys::SOURCE_MARKS, value).ok());
+/// Damaged marks are begun anew, which makes every instance read all sources again.
+fn mark_change(scope: &Scope, source: Key, change: &[u8]) -> Result<(), Stop> {
+    let stored = match scope.read(keys::SOURCE_MARKS).map(|value| decode_state(keys::SOURCE_MARKS, value)) {
+        Some(Err(Defect::Newer)) => return Err(Stop::BadRecord(Defect::Newer.at(keys::SOURCE_MARKS))),
+        stored => stored.and_then(Result::ok),
+    };
     let mut marks = stored.and_then(|(record, _)| SourceMarks::from_state(record.state)).unwrap_or_default();
     marks.note_change(keys::group_of_source(source), change);
     let record = StateRecord { source: Default::default(), state: marks.into_state() };
     scope.write(keys::SOURCE_MARKS, Some(v2::encode_state(keys::SOURCE_MARKS, &record)));
+    Ok(())
 }

@@ -64,9 +64,7 @@ impl Storage {
     pub async fn admit(&self) -> Result<Option<Time>, StoreError> {
         let store = &self.env.store;
         let admit = async || match store.read(&[keys::UNFINISHED_IMPORT]).await?.pop().flatten() {
-            Some(_) => Err(StoreError::Misconfigured(
-                "an import into this store has not finished; run it again".into(),
-            )),
+            Some(_) => Err(StoreError::unfinished_import()),
             None => store.raise_format().await,
         };
         match self.admitted.get() {

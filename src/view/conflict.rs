@@ -61,6 +61,8 @@ pub struct ConflictView {
     pub incoming: Option<SideView>,
     /// Pointers into the two results, to the places that disagree, or that fail the expectation.
     pub differs: Vec<String>,
+    /// The pointers at which `incoming` fails the task's `expect`, whatever the conflict's kind.
+    pub unmet: Vec<String>,
     pub evidence: Vec<SideView>,
     /// Pieces of evidence that gave way to the cap.
     pub evidence_dropped: u32,
@@ -224,6 +226,7 @@ impl ConflictView {
             bound_task_id: text_of(snapshot.bound_task_id.as_ref()),
             revision: snapshot.revision,
             differs,
+            unmet: conflict.unmet.clone(),
             confirmed,
             incoming,
             evidence: conflict.evidence.iter().map(side).collect::<Result<_, _>>()?,
@@ -267,6 +270,7 @@ impl ConflictView {
             task_id: task_id.as_deref(),
             seen: Seen { revision: *revision, etag: Some(self.etag.clone()) },
             decided_by: self.decision_since_opening().map(|decision| &*decision.by),
+            is_unexpected: !self.unmet.is_empty(),
         }
     }
 

@@ -20,12 +20,15 @@ pub struct SourceView {
 
 #[derive(Default, Serialize, ToSchema)]
 #[schema(as = Reencrypted)]
+#[serde(rename_all = "camelCase")]
 pub struct ReencryptedView {
     pub moved: u64,
     /// Those that had the first key already.
     pub unchanged: u64,
     /// The names of the sources that no key decrypts.
     pub undecryptable: Vec<String>,
+    /// A hash that names the key which the sources were moved to.
+    pub key_id: Option<String>,
 }
 
 impl SourceView {

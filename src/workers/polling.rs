@@ -1,6 +1,7 @@
 //! Queries one source about its tasks.
 
-use crate::domain::State;
+use crate::provider::Query;
+
 use crate::domain::Time;
 use crate::outbound::Reply;
 use std::sync::Arc;
@@ -193,10 +194,7 @@ impl Poller {
         let answer = self.read(kind.clone(), job.lease.began, reply).await;
         let Some(url) = failure_url else { return answer };
         let reply = self.provider.call(CallKind::Queries, endpoint, endpoint.get(url, values)?).await;
-        match self.read(kind, job.lease.began, reply).await {
-            Ok(failure) if matches!(failure.value.state, State::Failed | State::Canceled) => Ok(failure),
-            _ => answer,
-        }
+        Query::failure_or(self.read(kind, job.lease.began, reply).await, answer)
     }
 
     async fn read(

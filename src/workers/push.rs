@@ -81,9 +81,7 @@ impl Pusher {
 
     async fn push(self: Arc<Self>, mut delivery: LeasedDelivery, purpose: Purpose) {
         let turn = self.cx.stop.run_until_cancelled(self.wait_for_turn(&delivery)).await;
-        let is_held_back =
-            |is_paused| is_paused || (self.breaker.is_open() && !matches!(purpose, Purpose::Probe));
-        if turn.is_none() || is_held_back(self.pauses.is_paused(&self.recipient).await) {
+        if turn.is_none() || (self.breaker.is_open() && !matches!(purpose, Purpose::Probe)) {
             drop(turn);
             let _ = Box::pin(self.pushes.release(&delivery)).await;
             return;
@@ -92,15 +90,18 @@ impl Pusher {
             Ok(body) => body,
             Err(error) => return Box::pin(self.record_unsent(&delivery, error)).await,
         };
-        if self.pushes.needs_renewal(&delivery) {
+        // Reading the pauses can be slow, so it comes before the look at the lease.
+        let mut is_paused = self.pauses.is_paused(&self.recipient).await;
+        if !is_paused && self.pushes.needs_renewal(&delivery) {
             delivery = match Box::pin(self.pushes.renew(&delivery, self.notify.endpoint.timeout)).await {
                 Ok(Some(renewed)) => renewed,
                 Ok(None) => return,
                 Err(error) => return Box::pin(self.record_unsent(&delivery, error)).await,
             };
+            is_paused = self.pauses.is_paused(&self.recipient).await;
         }
-        // The steps above can be slow. A pause, an erasure or a discard that was answered meanwhile has to hold.
-        if self.pauses.is_paused(&self.recipient).await || self.pushes.is_outdated(&delivery) {
+        // A pause, an erasure or a discard that was answered during the steps above has to hold.
+        if is_paused || self.pushes.is_outdated(&delivery) {
             drop(turn);
             let _ = Box::pin(self.pushes.release(&delivery)).await;
             return;

@@ -72,6 +72,9 @@ async fn an_operator_resolves_from_a_terminal_that_no_provider_can_steer() {
         (format!("tasks show exports {id}"), 0, "12345678901234567890123"),
         ("tasks list --state canceled".into(), 0, "shop"),
         ("tasks show exports none".into(), 1, "not_found"),
+        (format!("tasks set exports {id} --state failed --etag old"), 1, "task_changed"),
+        (format!("tasks set exports {id} --state failed --keep-result"), 0, "12345678901234567890123"),
+        ("tasks list --state failed".into(), 0, "shop"),
         ("notifications list --state dead".into(), 0, "None"),
         ("notifications retry --all".into(), 0, "0 will be"),
     ] {

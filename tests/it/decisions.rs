@@ -128,3 +128,35 @@ async fn a_replay_goes_by_the_time_of_delivery_or_by_an_id(world: World) {
         assert_eq!(column(replayed.items(), "subject"), [subject]);
     }
 }
+
+#[tokio::test]
+async fn a_stored_batch_is_kept_until_each_item_is_taken_and_changes_a_task_once_in_a_bulk_replay() {
+    let world = World::embedded().await;
+    let server = world.start("").await;
+    server.register("T-1", json!({})).await;
+    let first =
+        server.hook(json!([event("E-1", "T-1", "succeeded"), event("E-2", "T-2", "succeeded")])).await;
+    server.hook(json!([event("E-3", "T-1", "failed"), event("E-4", "T-1", "running")])).await;
+    server.stop().await;
+
+    let server = world.start("split = '/*'\nallow = ['succeeded->failed']\nunknown_task = 'reject'").await;
+    let bulk = json!({ "filter": { "kind": "unreadable" }, "action": "replay" });
+    let answer = server.ops("POST /admin/conflicts/resolve", bulk).await;
+    assert!(answer["resolved"] == 0 && answer.text.contains("a second time"), "{answer:?}");
+    server.register("T-2", json!({})).await;
+    assert_eq!(server.resolve(&first["conflictId"], json!({ "action": "replay" })).await.status, 200);
+    assert_eq!(world.told(&server).await, ["task.settled T-1 succeeded 1", "task.settled T-2 succeeded 1"]);
+}
+
+#[tokio::test]
+async fn a_bulk_accept_skips_a_contradiction_whose_success_is_not_as_expected() {
+    let world = World::embedded().await;
+    let server = world.start("").await;
+    server.register("T-1", json!({ "expect": { "/amount": 1900 } })).await;
+    server.hook(event("E-1", "T-1", "failed")).await;
+    server.hook(with(event("E-2", "T-1", "succeeded"), json!({ "result": { "amount": 1 } }))).await;
+    assert_eq!(server.conflict("state_mismatch").await["unmet"], json!(["/amount"]));
+    let answer =
+        server.ops("POST /admin/conflicts/resolve", json!({ "filter": {}, "action": "accept" })).await;
+    assert!(answer["resolved"] == 0 && answer.text.contains("not the one that was expected"), "{answer:?}");
+}

@@ -138,6 +138,8 @@ async fn nothing_is_acknowledged_that_the_synchronous_standby_lacks() {
     }
     let waiting = world.database().run("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
     assert!(waiting.parse::<u32>().unwrap() <= 2, "{waiting}");
+    let (_, output) = world.run(&["check"]).await;
+    assert!(output.contains("wait for a synchronous standby"), "{output}");
 
     world.postgres.as_mut().unwrap().kill();
     standby.signal_all("CONT");
@@ -237,6 +239,7 @@ async fn sslmode_means_what_it_means_to_libpq() {
     let (issuer, _, key) = (authority("ca.pem"), authority("other.pem"), rcgen::KeyPair::generate().unwrap());
     let issued =
         rcgen::CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &issuer).unwrap();
+    std::fs::write(world.dir.path().join("own.pem"), issued.pem()).unwrap();
     let data = world.database().dir.path().join("data");
     for (name, pem) in [("server.crt", issued.pem()), ("server.key", key.serialize_pem())] {
         std::fs::write(data.join(name), pem).unwrap();
@@ -254,6 +257,8 @@ async fn sslmode_means_what_it_means_to_libpq() {
         ("127.0.0.1", "sslmode=verify-full&sslrootcert=ca.pem", "", false),
         ("localhost", "sslmode=verify-full&sslrootcert=ca.pem", "", true),
         ("localhost", "sslmode=verify-full", "", false),
+        ("localhost", "sslmode=verify-full&sslrootcert=own.pem", "", true),
+        ("127.0.0.1", "sslmode=verify-full&sslrootcert=own.pem", "", false),
         ("localhost", "", "ca_file = 'ca.pem'", true),
         ("localhost", "", "ca_file = 'other.pem'", false),
         (&socket, "sslmode=verify-full", "", true),

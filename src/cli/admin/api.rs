@@ -31,7 +31,7 @@ pub struct Connection {
     token: Option<String>,
     /// Print JSON, for scripts
     #[arg(long, global = true)]
-    json: bool,
+    pub(super) json: bool,
 }
 
 #[derive(clap::Args)]

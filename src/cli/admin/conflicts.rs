@@ -123,7 +123,10 @@ pub async fn run(api: &Api, command: Command) -> CliResult {
         Command::Show { id } => api.show(&format!("/admin/conflicts/{}", segment(&id)), show).await,
         Command::Resolve { id: Some(id), decision, .. } => {
             let path = format!("/admin/conflicts/{}/resolve", segment(&id));
-            api.print(&api.call(Method::POST, &path, Some(Json::of(&decision))).await?, show);
+            api.print(&api.call(Method::POST, &path, Some(Json::of(&decision))).await?, |conflict| {
+                say(format!("Resolved with `{}`.\n", conflict.text("/resolution/action")));
+                show(conflict);
+            });
             Ok(())
         }
         Command::Resolve { id: None, dry_run, filter, decision, .. } => {
@@ -195,7 +198,11 @@ fn show(conflict: &Fields) {
         ("opened", "/openedAt"),
         ("body", "/callback/excerpt"),
     ]);
-    facts([("differs at", conflict.joined("/differs")), ("actions", conflict.joined("/actions"))]);
+    facts([
+        ("differs at", conflict.joined("/differs")),
+        ("not as expected at", conflict.joined("/unmet")),
+        ("actions", conflict.joined("/actions")),
+    ]);
     conflict.facts(&[
         ("resolved with", "/resolution/action"),
         ("  by", "/resolution/by"),

@@ -38,6 +38,16 @@ pub enum Command {
     /// Ask the provider to stop a task; a query or a callback then decides how it ends
     #[command(after_help = "Example:\n  settlehook tasks cancel exports T-1")]
     Cancel(Task),
+    /// Give a task an outcome of your own, or undo a wrong decision; the application is notified
+    #[command(
+        after_help = "Example:\n  settlehook tasks set exports T-1 --state failed --note 'refunded by hand'"
+    )]
+    Set {
+        #[command(flatten)]
+        task: Task,
+        #[command(flatten)]
+        outcome: Box<StatedOutcome>,
+    },
     /// Remove all content that belongs to a task, for good
     #[command(
         after_help = "Example:\n  settlehook tasks erase exports T-1 --note 'asked for by the customer'"
@@ -54,6 +64,28 @@ pub enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+}
+
+#[derive(clap::Args, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StatedOutcome {
+    /// succeeded, failed or canceled
+    #[arg(long)]
+    state: String,
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| Json::parse(text))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<Json>,
+    /// Keep the task's result, even under another state
+    #[arg(long, conflicts_with = "result")]
+    keep_result: bool,
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| Json::parse(text))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Json>,
+    #[arg(long)]
+    note: Option<String>,
+    /// Refuse if anything has changed since `tasks show` printed this etag
+    #[arg(long)]
+    etag: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -95,6 +127,13 @@ pub async fn run(api: &Api, command: Command) -> CliResult {
         Command::List { filter, page } => api.list("/admin/tasks", &filter, page, list).await,
         Command::Cancel(task) => {
             api.print(&api.call(Method::POST, &(task.path() + "/cancel"), None).await?, show);
+            Ok(())
+        }
+        Command::Set { task, outcome } => {
+            api.print(
+                &api.call(Method::POST, &(task.path() + "/set"), Some(Json::of(&outcome))).await?,
+                show,
+            );
             Ok(())
         }
         Command::Show(task) => api.show(&task.path(), show).await,

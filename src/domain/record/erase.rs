@@ -53,6 +53,10 @@ impl Record {
             return Err(Refusal::InUse(
                 "the request has a task; erase that, and the request is erased with it",
             ));
+        } else if request.state == RequestState::Unknown {
+            return Err(Refusal::InUse(
+                "the request may have created a task; `bind` or `reject` its conflict first",
+            ));
         } else if request.state == RequestState::Submitting || self.journal.has_lease() {
             return Err(Refusal::InUse(
                 "the request, or a notification about it, is being sent; wait until that has ended",

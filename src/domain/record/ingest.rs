@@ -75,6 +75,13 @@ impl Callback {
         }
     }
 
+    /// Whether it has to bind a request before it is applied. An instance whose config has no `submit` still honours
+    /// the token of one that has.
+    pub fn names_request(&self, policy: &Policy) -> bool {
+        let has_id = || self.report().is_some_and(|report| report.request_id().is_some());
+        self.request_token.is_some() || (policy.is_submitted_to() && has_id())
+    }
+
     /// The related task, if it is worth a query after this callback has had `outcome`.
     pub fn task_to_query(&self, outcome: Outcome, policy: &Policy) -> Option<&TaskId> {
         let is_news = !matches!(outcome, Outcome::Duplicate | Outcome::NotOwner);

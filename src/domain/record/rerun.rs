@@ -8,12 +8,16 @@ use crate::domain::ids::{CallbackId, TaskId};
 use crate::domain::observation::Outcome;
 use crate::domain::refusal::Refusal;
 
+use std::collections::BTreeSet;
+
 /// What came of reading a stored callback again.
 #[derive(Clone)]
 pub struct Rerun {
     pub callback: CallbackId,
     /// The task that the callback has turned out to mention.
     pub task_id: Option<TaskId>,
+    /// For a batch, the tasks that it has a terminal state for.
+    pub ended_in_batch: BTreeSet<TaskId>,
 
     pub result: IngestResult<String>,
 }

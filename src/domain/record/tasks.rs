@@ -72,7 +72,7 @@ impl Record {
     ) -> Result<Applied, Refusal> {
         self.visible_task(Some(client))?;
         let observation =
-            Observation { at: cx.now, reported_by: Some(client.clone()), ..observation.clone() };
+            Observation { reported_by: Some(client.clone()), ..observation.clone() }.received_at(cx.now);
         Ok(self.with_task(cx.now, |task| task.observe(observation, cx)))
     }
 

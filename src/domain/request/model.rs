@@ -51,6 +51,8 @@ pub struct Request {
     pub is_found_by_reference: bool,
     /// This is set only for a request without a task.
     pub erasure: Option<Erasure>,
+    /// Whether its kind had a `submit` of its own. A config without that must not send it to the source's URL.
+    pub has_own_submit: bool,
 }
 
 /// The parts of the provider's answer that only the request's client may see. They can hold secrets.
@@ -121,6 +123,7 @@ impl Request {
             answer: None,
             is_found_by_reference: false,
             erasure: None,
+            has_own_submit: false,
         }
     }
 
@@ -153,7 +156,8 @@ impl Request {
     }
 
     pub(super) fn submitting(&self, cx: &Context) -> Option<Submitting> {
-        cx.policy.submitting(self.registration.kind.as_deref())
+        let kind = self.registration.kind.as_deref();
+        if self.has_own_submit { cx.policy.own_submitting(kind) } else { cx.policy.submitting(kind) }
     }
 
     pub fn snapshot(&self) -> RequestSnapshot {

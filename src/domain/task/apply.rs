@@ -123,12 +123,13 @@ impl Task {
 
     pub(in crate::domain) fn raise_ownership(&mut self, event: &Observation, cx: &Context) -> Applied {
         self.touch(cx);
-        Applied::conflicting(self.conflicts.raise(
-            ConflictKind::Ownership,
-            event.owned_content(),
-            Some(event),
-            cx.now,
-        ))
+        let unmet = self.unmet_by(event, cx);
+        let conflict =
+            self.conflicts.raise(ConflictKind::Ownership, event.owned_content(), Some(event), cx.now);
+        if conflict.seen == 1 && conflict.kind == ConflictKind::Ownership {
+            conflict.unmet = unmet.pointers;
+        }
+        Applied::conflicting(conflict)
     }
 
     fn record_progress(&mut self, observation: &Observation, cx: &mut Context) {
@@ -198,12 +199,12 @@ impl Task {
     }
 
     fn raise_mismatch(&mut self, kind: ConflictKind, incoming: &Observation, cx: &Context) -> Applied {
-        let revision = self.revision();
+        let (revision, unmet) = (self.revision(), self.unmet_by(incoming, cx));
         let (can_query, lag) = (self.rules(cx).polling.is_some(), self.rules(cx).lag);
         let conflict = self.conflicts.raise_about(kind, incoming.content, incoming, lag, cx.now);
         let applied = Applied::conflicting(conflict);
         if conflict.seen == 1 && conflict.kind.is_mismatch() {
-            conflict.revision = revision;
+            (conflict.revision, conflict.unmet) = (revision, unmet.pointers);
             if can_query {
                 conflict.recheck = Recheck::Wanted;
                 self.query_now(cx);

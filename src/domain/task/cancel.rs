@@ -130,6 +130,10 @@ impl Task {
         if is_open && rules.polling.is_some() {
             cancel.awaits_query = true;
             self.query_now(cx);
+            // No routine query follows for such a task, and the first one may fail or read an old state.
+            if !self.deadline.is_active() {
+                self.ask_again(cx.now + rules.lag);
+            }
         }
         if let DeadlineState::Cancelling { until } = &mut self.deadline {
             *until = cx.now + GRACE;

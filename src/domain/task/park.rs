@@ -179,11 +179,8 @@ impl Task {
                 ParkedBody::Stored(arrival) => {
                     let reading = cx.lookup.read_as(arrival, self.kind()).or_assume(None);
                     reading.and_then(|reading| reading.observation.ok()).map(|event| {
-                        let mut event = Observation {
-                            at: suggested.at,
-                            related_id: suggested.related_id.clone(),
-                            ..event
-                        };
+                        let mut event = Observation { related_id: suggested.related_id.clone(), ..event }
+                            .received_at(suggested.at);
                         event.take_timing_of(&suggested);
                         event
                     })

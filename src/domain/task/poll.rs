@@ -217,10 +217,27 @@ impl Task {
         self.poll = PollState::Scheduled(cx.now + gap);
     }
 
+    /// The conflicts that asked for this answer. One whose incoming outcome may be newer than what the query has read
+    /// is left out, and waits for another query.
+    fn conflicts_to_answer(&mut self, answer: &Observation, cx: &Context) -> Vec<ConflictId> {
+        let rules = self.rules(cx);
+        let (mut answered, mut ask_again_at) = (Vec::new(), None);
+        for conflict in self.conflicts.open().filter(|conflict| conflict.recheck == Recheck::Sent) {
+            let later_state = conflict.incoming.as_ref().filter(|incoming| {
+                incoming.state != answer.state && rules.allow.lead(answer.state, incoming.state)
+            });
+            match later_state.map(|incoming| incoming.readable_from(rules.lag)) {
+                Some(at) if answer.timing.queried_at < Some(at) => ask_again_at = ask_again_at.max(Some(at)),
+                _ => answered.push(conflict.id),
+            }
+        }
+        ask_again_at.into_iter().for_each(|at| self.ask_again(at));
+        answered
+    }
+
     /// Runs an answer through the rules, and adds it to the conflicts that asked for it.
     fn apply_answer(&mut self, answer: Observation, cx: &mut Context) -> Applied {
-        let asking = self.conflicts.open().filter(|conflict| conflict.recheck == Recheck::Sent);
-        let asking: Vec<_> = asking.map(|conflict| conflict.id).collect();
+        let asking = self.conflicts_to_answer(&answer, cx);
         let may_be_old = matches!(self.judge(&answer, cx), Verdict::AskAgain(_));
         let had_unsettled_success = self.unsettled_success.is_some();
         let applied = self.observe(answer.clone(), cx);

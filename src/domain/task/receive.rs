@@ -60,9 +60,8 @@ impl Task {
         }
         let reading = report.read_as(own_kind);
         let event = match &reading.observation {
-            Ok(observation) => {
-                Observation { at: cx.now, related_id: callback.related_id.clone(), ..observation.clone() }
-            }
+            Ok(observation) => Observation { related_id: callback.related_id.clone(), ..observation.clone() }
+                .received_at(cx.now),
             Err(parse_error) => {
                 let is_foreign = self.is_foreign(callback.owner.as_deref(), cx.policy);
                 return TaskVerdict::Unreadable { parse_error: parse_error.clone(), is_foreign };

@@ -147,6 +147,7 @@ async fn resolve_conflict(
                     note,
                     seen: Seen { revision, etag },
                     keeps_result: keep_result == Some(true),
+                    keeps_error: false,
                     state,
                     result,
                     error,

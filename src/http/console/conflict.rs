@@ -135,6 +135,7 @@ async fn render(
             ("Opened", Some(ago(conflict.opened_at, now))),
             ("Seen", Some(plain(conflict.seen))),
         ]))
+        (unmet_expectation(services, &conflict).await)
         (comparison(services, &conflict).await)
         (parked_table(&conflict.parked, now))
         @if conflict.incoming.is_some() {
@@ -169,19 +170,24 @@ fn refusal(problem: &Problem, conflict: &ConflictView, typed: &FormFields) -> Ma
     } }
 }
 
+async fn unmet_expectation(services: &Services, conflict: &ConflictView) -> Markup {
+    let Some(expect) = conflict.expect.clone().filter(|_| !conflict.unmet.is_empty()) else {
+        return Markup::default();
+    };
+    let (result, unmet) =
+        (conflict.incoming.as_ref().and_then(|side| side.result.clone()), conflict.unmet.clone());
+    let bytes = result.as_ref().map_or(0, |result| result.text().len());
+    let show = move || compare::show_expected("Not as expected", &expect, result.as_ref(), Some(&unmet));
+    services.env.compute(bytes, show).await
+}
+
 async fn comparison(services: &Services, conflict: &ConflictView) -> Markup {
-    if let (ConflictKind::UnexpectedResult, Some(expect)) = (conflict.kind, conflict.expect.clone()) {
-        let (result, unmet) =
-            (conflict.incoming.as_ref().and_then(|side| side.result.clone()), conflict.differs.clone());
-        let bytes = result.as_ref().map_or(0, |result| result.text().len());
-        return services
-            .env
-            .compute(bytes, move || {
-                compare::show_expected("Not as expected", &expect, result.as_ref(), Some(&unmet))
-            })
-            .await;
-    }
-    let Some((confirmed, incoming)) = conflict.confirmed.clone().zip(conflict.incoming.clone()) else {
+    let Some((confirmed, incoming)) = conflict
+        .confirmed
+        .clone()
+        .zip(conflict.incoming.clone())
+        .filter(|_| conflict.kind != ConflictKind::UnexpectedResult)
+    else {
         return Markup::default();
     };
     let values = [&confirmed, &incoming].into_iter().flat_map(|side| side.result.iter().chain(&side.error));

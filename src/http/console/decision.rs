@@ -29,7 +29,7 @@ pub fn command(operator: &str, fields: &FormFields) -> Result<ResolveCommand, Pr
         }
         None => Ok(None),
     };
-    let result = json("result")?;
+    let (result, error) = (json("result")?, json("error")?);
     let deadline = only_for(Action::Extend, "deadline").map(str::parse).transpose();
     Ok(ResolveCommand {
         note: fields.owned("note"),
@@ -38,9 +38,10 @@ pub fn command(operator: &str, fields: &FormFields) -> Result<ResolveCommand, Pr
             etag: fields.owned("etag"),
         },
         keeps_result: result.is_none() && only_for(Action::Set, "keeps_result").is_some(),
+        keeps_error: error.is_none() && only_for(Action::Set, "keeps_error").is_some(),
         state: only_for(Action::Set, "newState").and_then(State::from_name),
         result,
-        error: json("error")?,
+        error,
         deadline: deadline.map_err(|why| Problem::invalid(format!("the deadline {why}")))?,
         client: only_for(Action::Adopt, "adoptFor").map(String::from),
         task_id: only_for(Action::Bind, "bindTo").map(String::from),

@@ -146,6 +146,7 @@ impl Converter<'_> {
         let request = Request {
             erasure: None,
             is_found_by_reference: false,
+            has_own_submit: false,
             id: old.id.into(),
             registration: self.registration(old.registration)?,
             params: self.payload(old.params)?,

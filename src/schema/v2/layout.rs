@@ -226,6 +226,7 @@ message!(Request {
     17 answer: Option<StoredAnswer>,
     18 is_found_by_reference: bool,
     19 erasure: Option<Erasure>,
+    20 has_own_submit: bool,
 });
 message!(StoredAnswer {
     1 fields: Payload,

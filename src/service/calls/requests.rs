@@ -80,8 +80,15 @@ impl Requests {
             let request =
                 Request::new(id.clone(), params_payload, registration.clone(), fingerprint.clone(), cx.now);
             let is_found_by_reference = registration.reference.is_some();
+            let has_own_submit = cx.policy.own_submitting(registration.kind.as_deref()).is_some();
             record.submit(
-                Request { key: key.clone(), callback_secret, is_found_by_reference, ..request },
+                Request {
+                    key: key.clone(),
+                    callback_secret,
+                    is_found_by_reference,
+                    has_own_submit,
+                    ..request
+                },
                 calls,
             )
         });

@@ -17,6 +17,8 @@ use crate::schema::Blobs;
 use crate::txn::Result;
 use crate::view::ItemAck;
 
+use super::intake::Incoming;
+
 /// This many unreadable items of one batch open a conflict each. The others share one.
 const MAX_OWN_CONFLICTS: usize = 16;
 /// This many items wait for the store at once, which leaves room in each commit for other callbacks.
@@ -108,19 +110,21 @@ impl Ingest {
         for (task_id, (callbacks, blobs)) in
             by_task.into_iter().filter(|(_, (callbacks, _))| callbacks.len() > 1)
         {
+            let blobs = self.records.storage.pack(blobs).await;
+            for callback in callbacks.iter().filter(|callback| callback.names_request(&source.policy)) {
+                self.bind_request(&Incoming { source, callback, blobs: blobs.clone(), rerun_of: None })
+                    .await?;
+            }
             let key = keys::task(&source.name, task_id);
             let update = Update::new(key, WhenFull::Refuse).belonging_to(&source.name, Some(task_id));
-            let applied = self.records.update(
-                update.with_blobs(self.records.storage.pack(blobs).await),
-                move |record, cx| {
-                    record.apply_together(
-                        &callbacks,
-                        |source, callback| keys::forwarded(key, source, callback).bytes().to_vec(),
-                        cx,
-                    );
-                    Ok(())
-                },
-            );
+            let applied = self.records.update(update.with_blobs(blobs), move |record, cx| {
+                record.apply_together(
+                    &callbacks,
+                    |source, callback| keys::forwarded(key, source, callback).bytes().to_vec(),
+                    cx,
+                );
+                Ok(())
+            });
             applied.await?;
         }
         Ok(())

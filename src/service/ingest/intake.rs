@@ -106,10 +106,7 @@ impl Ingest {
 
     /// Binds the request that the callback names, if it names one, and then applies the callback.
     pub(super) async fn bind_and_apply(&self, incoming: &Incoming<'_>) -> Result<IngestResult<String>> {
-        let Incoming { source, callback, .. } = incoming;
-        let names_request = callback.report().is_some_and(|report| report.request_id().is_some());
-        // An instance whose config has no `submit` still honours the token of one that has.
-        if callback.request_token.is_none() && (!source.policy.is_submitted_to() || !names_request) {
+        if !incoming.callback.names_request(&incoming.source.policy) {
             return self.apply(incoming, Mode::Commit).await;
         }
         let both = async {

@@ -13,6 +13,11 @@ use crate::provider::{Decoded, Event};
 use crate::schema::keys;
 use crate::txn::{LoadedRecord, Mode, Result};
 
+use super::batch::BatchResult;
+use crate::provider::Batch;
+use crate::txn::Error;
+use std::collections::BTreeSet;
+
 impl Ingest {
     /// What a stored callback has to be run after: the earlier callbacks of its task. All batches take turns too.
     pub async fn turn_of_stored(
@@ -32,10 +37,11 @@ impl Ingest {
         loaded: &Arc<LoadedRecord>,
         entry: &CallbackEntry,
     ) -> Result<Result<(Arc<Source>, Decoded), &'static str>> {
-        let Some(source) =
-            crate::txn::unless_unusable(self.records.sources.get(loaded.record.source()).await)?
-        else {
-            return Ok(Err("its source is no longer configured"));
+        let source = match unless_unusable(self.records.sources.get(loaded.record.source()).await) {
+            Ok(Some(source)) => source,
+            Ok(None) => return Ok(Err("its source is no longer configured")),
+            Err(Error::Busy(why)) => return Ok(Err(why)),
+            Err(error) => return Err(error),
         };
         let Some(body) = entry.arrival.body else { return Ok(Err("its body has been erased")) };
         let (reader, arrival) = (source.clone(), entry.arrival.clone());
@@ -53,7 +59,12 @@ impl Ingest {
         mode: Mode,
     ) -> Result<Rerun> {
         let without_task = |outcome, reason: &str| {
-            Ok(Rerun { callback: entry.id, task_id: None, result: IngestResult::new(outcome, reason) })
+            Ok(Rerun {
+                callback: entry.id,
+                task_id: None,
+                ended_in_batch: BTreeSet::new(),
+                result: IngestResult::new(outcome, reason),
+            })
         };
         let (source, decoded) = match self.read_stored(loaded, entry).await? {
             Ok(read) => read,
@@ -61,14 +72,12 @@ impl Ingest {
         };
         let event = match decoded {
             Decoded::Batch(batch) if batch.items.len() != 1 => {
-                let error = if mode == Mode::Commit {
-                    self.apply_by_task(&source, &batch).await?;
-                    self.take_batch(&source, batch).await?.shared_error
-                } else {
-                    None
+                let ended_in_batch = batch.items.iter().filter_map(|item| ended_task(&item.value)).collect();
+                let result = match mode {
+                    Mode::DryRun => IngestResult::new(Outcome::Batch, ""),
+                    Mode::Commit => self.rerun_batch(&source, batch).await?,
                 };
-                return error
-                    .map_or(without_task(Outcome::Batch, ""), |why| without_task(Outcome::Unreadable, &why));
+                return Ok(Rerun { callback: entry.id, task_id: None, ended_in_batch, result });
             }
             decoded => decoded.into_only_event(),
         };
@@ -91,6 +100,24 @@ impl Ingest {
                 (callback.mentioned_task_id().cloned(), result)
             }
         };
-        Ok(Rerun { callback: entry.id, task_id, result })
+        Ok(Rerun { callback: entry.id, task_id, ended_in_batch: BTreeSet::new(), result })
     }
+
+    /// The outcome is `batch` only if every item is now stored, because the whole batch is then deleted.
+    async fn rerun_batch(&self, source: &Source, batch: Batch) -> Result<IngestResult<String>> {
+        self.apply_by_task(source, &batch).await?;
+        let BatchResult { items, shared_error } = self.take_batch(source, batch).await?;
+        let has_rejected = items.iter().any(|item| item.outcome == Outcome::UnknownTask);
+        Ok(match shared_error {
+            Some(why) => IngestResult::new(Outcome::Unreadable, why),
+            None => IngestResult::new(if has_rejected { Outcome::UnknownTask } else { Outcome::Batch }, ""),
+        })
+    }
+}
+
+/// The task to which an item of a batch gives a terminal state.
+fn ended_task(item: &Event) -> Option<TaskId> {
+    let Event::Callback(callback) = item else { return None };
+    let mut observations = callback.report()?.readings().flat_map(|reading| &reading.observation);
+    item.task_id().filter(|_| observations.any(|one| one.state.is_terminal())).cloned()
 }

@@ -119,9 +119,11 @@ impl BulkRuns {
             }
             self.store(id, run).await?;
         }
-        for id in plan.into_keys() {
+        let mut gone = plan.into_keys();
+        for id in gone.by_ref().take(run.results.room()) {
             run.results.leave_out(self.items.why_gone(job, id).await);
         }
+        run.results.left_out_count += gone.len() as u64;
         Ok(())
     }
 

@@ -152,17 +152,22 @@ impl ConflictQueue {
         }?;
         // What follows has effects of its own, so a stale decision is refused before them too.
         loaded.record.check_decision(id, &decision)?;
+        if action != Action::Keep && loaded.record.task().is_some_and(|task| !task.parked.is_empty()) {
+            // Parked callbacks may have to be read again, which an instance that cannot use their source must not try.
+            unless_unusable(self.records.sources.get(loaded.record.source()).await)?;
+        }
         let mut rerun = None;
         match (&decision.choice, loaded.record.unreadable_callback()) {
             _ if !conflict.actions().contains(&action) => {}
             (Choice::Bind(task_id), _) => self.claims.check_binding(&loaded.record, task_id).await?,
             (Choice::Replay, Some(entry)) => {
                 if let Some(rules) = rules {
-                    let Rerun { task_id, result, .. } =
+                    let Rerun { task_id, ended_in_batch, result, .. } =
                         self.ingest.rerun(&loaded, entry, Mode::DryRun).await?;
-                    task_id.map_or(Ok(()), |task_id| {
-                        rules.check_replay(loaded.record.source(), &task_id, result.outcome)
-                    })?;
+                    let in_batch = ended_in_batch.into_iter().map(|task_id| (task_id, Outcome::Applied));
+                    for (task_id, planned) in in_batch.chain(task_id.zip(Some(result.outcome))) {
+                        rules.check_replay(loaded.record.source(), &task_id, planned)?;
+                    }
                 }
                 rerun = Some(check_replayed(self.ingest.rerun(&loaded, entry, Mode::Commit).await?)?)
             }

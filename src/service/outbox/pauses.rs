@@ -1,7 +1,8 @@
 //! Holds back a recipient's deliveries on all instances.
 //!
 //! An instance goes by what it has read for [`FRESH_FOR`], and the call that pauses waits for as long.
-//! So no instance begins an attempt once that call has returned. While the pauses cannot be read, all deliveries wait.
+//! So no instance begins an attempt once that call has returned, unless the one read that it waited for was slower
+//! than that. While the pauses cannot be read, all deliveries wait.
 
 use crate::service::readiness::Readiness;
 use crate::store::StoreError;

@@ -44,7 +44,7 @@ impl SourceManager {
             .and_then(|()| template.build(name, &parsed, &config))
             .map_err(Refusal::Invalid)?;
 
-        let sealed = config.encryption.encrypt(name, values.text().into(), self.states.env.random());
+        let sealed = config.encryption.encrypt(name, values.text().as_bytes(), self.states.env.random());
         let sealed = bytes::Bytes::from(sealed.ok_or(Error::Busy("the values cannot be encrypted"))?);
         let stored = self.states.update(
             update_of(name, WhenFull::Refuse),
@@ -121,7 +121,8 @@ impl SourceManager {
     /// Moves every source to the first key. A source that is changed meanwhile keeps that change.
     pub async fn reencrypt(&self) -> Result<ReencryptedView> {
         self.sources.refresh().await?;
-        let mut view = ReencryptedView::default();
+        let key_id = self.states.config.get().encryption.first_key_id();
+        let mut view = ReencryptedView { key_id, ..ReencryptedView::default() };
         for some in self.sources.all_known().chunks(AT_ONCE) {
             let ends = try_join_all(
                 some.iter().map(|known| self.reencrypt_one(known.name.clone())).collect::<Vec<_>>(),
@@ -148,7 +149,7 @@ impl SourceManager {
                     if !decrypted.has_first_key {
                         // Each run of this closure draws its own nonce, since it may see other values.
                         stored.sealed =
-                            config.encryption.encrypt(&name, decrypted.plain, env.random())?.into();
+                            config.encryption.encrypt(&name, &decrypted.plain, env.random())?.into();
                     }
                     Some(!decrypted.has_first_key)
                 }))

@@ -118,7 +118,13 @@ pub fn commit(database: &Database, version: Version, commits: &[Commit]) -> Resu
             };
         }
     }
-    drop((records, indexes));
+    drop(records);
+    // `heads` opens every table, so an idle source must have none.
+    for table in indexes.into_values() {
+        if table.is_empty()? {
+            write.delete_table(table)?;
+        }
+    }
     write.commit()?;
     Ok(results)
 }
@@ -181,7 +187,7 @@ fn find<'a>(
     Ok(rows.get(row.value())?)
 }
 
-/// This gives `None` for an index that was never written to.
+/// This gives `None` for an index without members.
 fn open_index(database: &Database, index: &str) -> Result<Option<ReadOnlyTable<&'static [u8], ()>>, Error> {
     match database.begin_read()?.open_table(IndexTable::new(&table_name(index))) {
         Err(TableError::TableDoesNotExist(_)) => Ok(None),

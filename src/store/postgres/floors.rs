@@ -49,7 +49,7 @@ impl Floors {
             Some(_) => self.valid_until,
             None => (took > SLOW).then(|| Instant::now() + took * SHARE),
         };
-        let other = Time::from_millis(began.millis().saturating_sub(MARGIN.as_millis() as u64));
+        let other = began.minus(MARGIN);
         *self = match valid_until {
             None => Self::default(),
             Some(_) => {

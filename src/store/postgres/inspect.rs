@@ -84,7 +84,8 @@ impl Inspector {
                 "the table {table} has to have one row; restore a backup, or drop the schema"
             ));
         };
-        if let version @ 2.. = row.try_get::<_, i32>(0)? {
+        let version: i32 = row.try_get(0)?;
+        if version > TABLES_VERSION {
             return refuse(format!(
                 "the store's tables have version {version}, which is newer than this settlehook's version \
                  {TABLES_VERSION}; upgrade settlehook"

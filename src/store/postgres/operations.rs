@@ -169,7 +169,13 @@ impl Store for Postgres {
         }
         // Only a commit shows whether the standbys answer.
         if self.pool.inspector.has_standbys() {
-            self.commit([u8::MAX; 8], vec![Commit::default()]).await.pop().transpose()?;
+            let committed = self.commit([u8::MAX; 8], vec![Commit::default()]).await.pop().transpose();
+            committed.map_err(|error| match error {
+                StoreError::Unavailable(why) => StoreError::Unavailable(format!(
+                    "{why}; its commits wait for a synchronous standby, which may be down"
+                )),
+                error => error,
+            })?;
         }
         Ok(Health {
             failing_shards: 0,

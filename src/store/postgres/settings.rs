@@ -62,8 +62,8 @@ impl PostgresSettings {
             }
         }
         if root_file.take_if(|file| file == "system").is_some() {
-            let (_, check) = ssl_mode.get_or_insert((SslMode::Require, Check::IssuerAndName));
-            if *check != Check::IssuerAndName {
+            let (_, check) = ssl_mode.get_or_insert((SslMode::Require, Check::Full));
+            if *check != Check::Full {
                 return Err("has sslrootcert=system, which needs sslmode=verify-full");
             }
         }
@@ -104,7 +104,7 @@ impl PostgresSettings {
             (Some((_, Check::Issuer)), None) => {
                 return Err("has sslmode=verify-ca, which needs sslrootcert or `store.ca_file`");
             }
-            (None, Some(_)) if self.root_file.is_none() => (SslMode::Require, Check::IssuerAndName),
+            (None, Some(_)) if self.root_file.is_none() => (SslMode::Require, Check::Full),
             (None, Some(_)) => (SslMode::Prefer, Check::Issuer),
             (Some((mode, Check::Nothing)), Some(_)) => (mode, Check::Issuer),
             (stated, _) => stated.unwrap_or((SslMode::Prefer, Check::Nothing)),
@@ -139,7 +139,7 @@ fn parse_ssl_mode(mode: &str) -> Result<(SslMode, Check), &'static str> {
         "allow" | "prefer" => (SslMode::Prefer, Check::Nothing),
         "require" => (SslMode::Require, Check::Nothing),
         "verify-ca" => (SslMode::Require, Check::Issuer),
-        "verify-full" => (SslMode::Require, Check::IssuerAndName),
+        "verify-full" => (SslMode::Require, Check::Full),
         _ => {
             return Err(
                 "has an sslmode other than disable, allow, prefer, require, verify-ca and verify-full",

@@ -193,3 +193,17 @@ async fn a_worker_gets_what_was_leased_for_it_although_another_commit_failed() {
         instance.check().await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn pushes_go_on_while_the_store_is_slow() {
+    let instance = Instance::start("", ADOPT);
+    instance.answer(|_| status(500));
+    instance.settle("T-1").await;
+    sleep(SECOND / 10).await;
+    instance.answer(|_| status(200));
+    instance.peers().commit_takes = Duration::from_millis(400);
+    instance.peers().read_takes = Duration::from_millis(400);
+    sleep(HOUR / 10).await;
+    assert_eq!(instance.told().len(), 1);
+    instance.check().await;
+}

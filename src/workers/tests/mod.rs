@@ -45,6 +45,7 @@ struct PeerState {
     most_in_flight: usize,
     /// How long the store takes to answer a commit, which it has made at once.
     commit_takes: Duration,
+    read_takes: Duration,
     /// For each of the coming commits, whether the store refuses it. After that, it makes them all.
     refused_commits: VecDeque<bool>,
 }
@@ -115,8 +116,8 @@ impl Link for Peers {
                 return Err(StoreError::timeout());
             }
             request();
-            let takes = self.0.lock().commit_takes;
-            if is_commit && !takes.is_zero() {
+            let takes = if is_commit { self.0.lock().commit_takes } else { self.0.lock().read_takes };
+            if !takes.is_zero() {
                 sleep(takes).await;
             }
             Ok(())
@@ -142,6 +143,7 @@ impl Instance {
             in_flight: 0,
             most_in_flight: 0,
             commit_takes: Duration::ZERO,
+            read_takes: Duration::ZERO,
             refused_commits: VecDeque::new(),
         };
         let peers = Peers(Arc::new(state.into()));

@@ -173,3 +173,54 @@ async fn a_callback_is_taken_when_a_failover_loses_the_request_that_it_is_bindin
     assert_eq!(instance.calls("task.settled").len(), 1);
     instance.check().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_task_is_queried_after_its_cancel_until_a_query_is_answered() {
+    let instance = Instance::start("", &format!("cancel.url = 'http://provider.test/stop'\n{QUERY}"));
+    instance.answer(|call| status(if call.starts_with("/tasks") { 500 } else { 200 }));
+    instance.register("T-1", Some("1s")).await;
+    sleep(HOUR).await;
+    instance.services.tasks.cancel(None, "ops", &"exports".into(), &"T-1".into()).await.unwrap();
+    sleep(10 * SECOND).await;
+    instance.answer(|_| ok(json!({ "status": "canceled" })));
+    sleep(HOUR).await;
+    assert_eq!(instance.told().last().unwrap()["data"]["state"], "canceled");
+    instance.check().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_for_a_kinds_own_url_waits_while_the_config_lacks_that() {
+    let kind = "kinds.refund.id_prefix = ['re_']\n";
+    let with_own = format!("{kind}kinds.refund.submit.url = 'http://provider.test/refund'\n{SUBMIT}");
+    let instance = Instance::start("", &with_own);
+    instance.answer(|_| Answer { retry_after: Some(10 * SECOND), ..status(429) });
+    let options = TaskOptions { kind: Some("refund".into()), ..TaskOptions::default() };
+    let (client, source, id) =
+        (instance.services.config.get().clients["shop"].clone(), "exports".into(), "R-1".into());
+    instance
+        .services
+        .requests
+        .submit(&client, &source, &id, Submission { params: None, options })
+        .await
+        .unwrap();
+    sleep(SECOND).await;
+    instance.services.config.reload(config("", &format!("{kind}{SUBMIT}")));
+    sleep(30 * SECOND).await;
+    instance.answer(|_| ok(json!({ "taskId": "re_1" })));
+    instance.services.config.reload(config("", &with_own));
+    sleep(30 * SECOND).await;
+    assert_eq!((instance.calls("/submit").len(), instance.calls("/refund").len()), (0, 2));
+    instance.check().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_may_have_a_task_is_not_erased() {
+    let instance = Instance::start("", SUBMIT);
+    instance.answer(|call| status(if call.starts_with("/submit") { 500 } else { 200 }));
+    instance.submit("R-1").await.unwrap();
+    sleep(HOUR).await;
+    let command = crate::domain::record::EraseCommand { by: "ops".into(), note: None, force: true };
+    let refused = instance.services.requests.erase(&"exports".into(), &"R-1".into(), command).await;
+    assert!(refused.is_err_and(|why| why.to_string().contains("may have created a task")));
+    instance.check().await;
+}

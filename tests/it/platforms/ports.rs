@@ -43,7 +43,12 @@ async fn on_one_port_only_the_hooks_and_the_health_routes_need_no_token() {
             let reply =
                 server.call("", &format!("{method} {}", page.replace(['{', '}'], "")), Value::Null).await;
             let is_wrong_method = reply.status == 405 && reply.text.contains("cannot be used in that way");
-            assert!((reply.status == 303 && reply.text.is_empty()) || is_wrong_method, "{page}: {reply:?}");
+            let asks_to_sign_in =
+                method == "POST" && reply.status == 401 && reply.text.contains("name=\"token\"");
+            assert!(
+                (reply.status == 303 && reply.text.is_empty()) || asks_to_sign_in || is_wrong_method,
+                "{page}: {reply:?}"
+            );
         }
     }
 }

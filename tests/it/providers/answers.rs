@@ -48,3 +48,23 @@ async fn the_answers_state_is_earlier_than_everything_else() {
         (&json!("canceled"), &json!([]), &json!("stale"))
     );
 }
+
+#[tokio::test]
+async fn a_dry_run_that_would_settle_the_task_leaves_its_answer() {
+    let world = World::embedded().await;
+    let provider = StandIn::answering([answer(200, json!({ "taskId": "T-1", "url": "link" }))]).await;
+    let config = format!("submit = {{ url = '{}', answer_fields = ['/url'] }}", provider.url);
+    let server = world.start(&config).await;
+    submit(&server, "R-1", json!({})).await;
+    server.hook(event("E-1", "T-1", "paid")).await;
+    server.stop().await;
+
+    let server = world.start(&format!("{config}\nstatuses.succeeded = ['paid']")).await;
+    let preview = json!({ "filter": { "outcome": "unreadable" }, "dryRun": true });
+    assert_eq!(
+        column(server.ops("POST /admin/callbacks/rerun", preview).await.items(), "outcome"),
+        ["applied"]
+    );
+    server.stop().await;
+    assert_eq!(request(&*world.start_again().await, "R-1").await["answer"], json!({ "url": "link" }));
+}

@@ -292,3 +292,29 @@ async fn merchants_sign_up_on_one_instance_settle_on_another_and_rotate_keys_und
         );
     }
 }
+
+#[tokio::test]
+async fn reencrypt_refuses_while_the_server_has_another_first_key_than_the_file() {
+    let world = World::embedded().await;
+    let server = world.start(&config(&world, OLD_KEY, PLAIN)).await;
+    put(&server, "merchant.acme", json!({ "secret": "s" })).await;
+    assert_eq!(world.run(&["reencrypt", "--url", &server.api]).await.0, 0);
+    world.configure(&config(&world, &format!("{NEW_KEY}, {OLD_KEY}"), PLAIN));
+    let (code, output) = world.run(&["reencrypt", "--url", &server.api]).await;
+    assert!(code == 1 && output.contains("reload it"), "{output}");
+}
+
+#[tokio::test]
+async fn a_source_that_cannot_be_used_stops_no_rerun_of_another() {
+    let world = World::embedded().await;
+    let server = world.start(&config(&world, OLD_KEY, PLAIN)).await;
+    put(&server, "merchant.acme", json!({ "secret": "s" })).await;
+    server.post_hook("merchant.acme", &sign("s", now(), b"{}"), "{}".to_owned()).await;
+    server.hook(json!({})).await;
+    server.stop().await;
+
+    let server = world.start(&config(&world, NEW_KEY, PLAIN)).await;
+    let rerun =
+        server.ops("POST /admin/callbacks/rerun", json!({ "filter": { "outcome": "unreadable" } })).await;
+    assert_eq!(column(rerun.items(), "outcome"), ["unreadable"; 2]);
+}

@@ -93,3 +93,13 @@ fn registering_an_adopted_task_checks_the_success_that_it_has() {
     );
     assert_eq!(task.register(shop()), Err(Refusal::ParametersDiffer(vec!["expect".into()])));
 }
+
+#[test]
+fn a_contradiction_says_where_its_success_fails_too() {
+    let mut task = expecting(Policy::default());
+    assert_eq!([task.send("1", "failed"), task.send("2", UNDERPAID)], ["applied", "conflict"]);
+    assert_eq!(
+        (task.open(), &task.task().conflicts.all[0].unmet),
+        (vec!["state_mismatch"], &vec!["/amount".to_owned()])
+    );
+}

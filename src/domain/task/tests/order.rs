@@ -1,6 +1,7 @@
 //! Which of two outcomes came later.
 
 use crate::domain::message::Content;
+use crate::domain::policy::OnConflict;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -164,4 +165,24 @@ proptest! {
         let latest = events.iter().max().unwrap().1;
         prop_assert!(queued.chain(task.task().outcome()).any(|seen| seen.state.name() == latest));
     }
+}
+
+#[test]
+fn a_query_that_may_not_have_seen_a_later_outcome_does_not_dismiss_it() {
+    let mut task = registered(Policy { on_conflict: OnConflict::AskProvider, ..queried(allowing(&CYCLE)) });
+    task.send("1", "failed");
+    task.now = at_minute(10);
+    assert_eq!(task.send("2", "succeeded"), "conflict");
+    task.answer_next_query("failed");
+    assert_eq!(task.open(), ["state_mismatch"]);
+    task.answer_next_query("succeeded");
+    assert_eq!((task.task().state(), task.open().len(), task.next_query()), (State::Succeeded, 0, None));
+}
+
+#[test]
+fn a_time_far_in_the_future_does_not_outrank_true_events() {
+    let mut task = registered(allowing(&CYCLE));
+    task.send_dated(1_000_000, "failed");
+    task.now = at_minute(10);
+    assert_eq!(task.send_dated(10, "succeeded"), "superseded");
 }
