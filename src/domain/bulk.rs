@@ -169,7 +169,9 @@ impl BulkRules {
         } else if let Some(by) =
             conflict.decided_by.filter(|_| matches!(action, Action::Accept | Action::Set))
         {
-            Err(format!("the operator {by} has set or confirmed its task's outcome since it opened; decide it by itself"))
+            Err(format!(
+                "the operator {by} has set or confirmed its task's outcome since it opened; decide it by itself"
+            ))
         } else if etag.is_some() && etag != conflict.seen.etag {
             Err("its task has changed since the preview".into())
         } else {
