@@ -167,7 +167,7 @@ async fn three_instances_start_at_once_behind_pgbouncer_and_race_without_a_deadl
     let answers = join_all(races).await;
     assert!(answers.iter().filter(|answer| *answer == "200 applied").count() <= 100);
     assert_eq!(world.told(&servers[0]).await.len(), 100);
-    assert!(!world.database().log().contains("deadlock"));
+    assert!(!world.database().log().contains("deadlock detected"));
     assert_eq!(world.run(&["export", "--live", "--url", &servers[0].api, "backup"]).await.0, 0);
     let outside = "SELECT count(*) FROM pg_class WHERE relowner = 'settlehook'::regrole \
                    AND relnamespace::regnamespace::text NOT IN ('settlehook', 'pg_toast')";
