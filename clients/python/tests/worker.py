@@ -27,7 +27,7 @@ def connect():
 
 
 def crash_if(parity):
-    if handled == CRASH_AT and CRASH_AT % 2 == parity:
+    if 0 < CRASH_AT <= handled and CRASH_AT % 2 == parity:
         os.kill(os.getpid(), signal.SIGKILL)
 
 

@@ -11,7 +11,8 @@ const { DATABASE_URL = "", SETTLEHOOK_URL = "", SETTLEHOOK_TOKEN = "", CRASH_AT,
 let handled = 0;
 
 function crashIf(parity: number): void {
-  if (handled === Number(CRASH_AT) && handled % 2 === parity) process.kill(process.pid, "SIGKILL");
+  const crashAt = Number(CRASH_AT);
+  if (handled >= crashAt && crashAt % 2 === parity) process.kill(process.pid, "SIGKILL");
 }
 
 class Crashing extends Client {

@@ -339,8 +339,10 @@ async fn broken_promises(name: &str, mut world: World, is_guarded: bool) -> Vec<
     let addresses = RefCell::new(instances.iter().map(|instance| instance.address.clone()).collect());
     let storm = Storm { addresses, ..Storm::default() };
 
+    // On a busy machine the workers start late, so the storm goes on for them, up to a limit.
+    let size = || if storm.crashes.has_both_kinds() { callbacks } else { 5 * callbacks };
     let tasks =
-        stream::iter((0..).take_while(|_| storm.callbacks.get() < callbacks || !storm.kills_are_over.get()));
+        stream::iter((0..).take_while(|_| storm.callbacks.get() < size() || !storm.kills_are_over.get()));
     let running = tasks.map(|n| storm.run_task(n, seed)).buffer_unordered(SENDERS).collect::<Vec<_>>();
     let until_drained = async {
         let (all_acked, ()) =
@@ -367,8 +369,8 @@ async fn broken_promises(name: &str, mut world: World, is_guarded: bool) -> Vec<
     if !broken.is_empty() {
         return broken;
     }
+    assert!(storm.crashes.has_both_kinds(), "too few workers were killed to prove anything");
     let crashes = [&storm.crashes.before_commit, &storm.crashes.after_commit].map(Cell::get);
-    assert!(!crashes.contains(&0), "too few workers were killed to prove anything");
     let submissions = world.provider.books().submissions.len();
     let created = world.provider.books().created.len();
     assert!(submissions > created, "no answer was lost, so the storm was too small to prove anything");

@@ -20,6 +20,12 @@ pub struct Crashes {
     pub after_commit: Cell<usize>,
 }
 
+impl Crashes {
+    pub fn has_both_kinds(&self) -> bool {
+        self.before_commit.get() > 0 && self.after_commit.get() > 0
+    }
+}
+
 impl Storm {
     /// The order is paid, and one in three is returned by the bank. Some are replayed under new ids.
     pub(super) async fn run_order(&self, n: usize, random: &mut fastrand::Rng) -> Order {
@@ -45,9 +51,10 @@ impl Storm {
 
     /// Starts the worker again whenever it has killed itself, or its instance has been replaced.
     pub(super) async fn keep_books(&self, database: &AppDatabase, language: Language, is_guarded: bool) {
-        for life in 0_usize.. {
+        // Only a crash moves the next one on, so that the two kinds take turns.
+        let mut crash_at = 2 + language as usize;
+        loop {
             let api = fastrand::choice(self.addresses.borrow().iter()).unwrap().api.clone();
-            let crash_at = 2 + life + language as usize;
             let mut worker = database.worker(language, &api, "books-token");
             worker.env("CRASH_AT", crash_at.to_string()).envs((!is_guarded).then_some(("UNGUARDED", "1")));
             let mut worker = worker.spawn().expect("run scripts/test");
@@ -62,6 +69,7 @@ impl Storm {
                     assert_eq!(status.unwrap().signal(), Some(9), "the worker in {language:?} ended by itself");
                     let count = [&self.crashes.before_commit, &self.crashes.after_commit][crash_at % 2];
                     count.set(count.get() + 1);
+                    crash_at += 1;
                 }
             }
         }
