@@ -131,6 +131,16 @@ impl Instance {
 impl Drop for Instance {
     fn drop(&mut self) {
         self.kill();
+        // The log is deleted with its folder, so a failed test shows how it ended.
+        if std::thread::panicking() {
+            let log = std::fs::read_to_string(&self.log).unwrap_or_default();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "{} ended with:\n{}",
+                self.log.display(),
+                lines[lines.len().saturating_sub(10)..].join("\n")
+            );
+        }
     }
 }
 
