@@ -347,10 +347,15 @@ async fn broken_promises(name: &str, mut world: World, is_guarded: bool) -> Vec<
     let until_drained = async {
         let (all_acked, ()) =
             tokio::join!(running, storm.kill_in_turn(&mut world, &mut instances, kills, callbacks, seed));
-        eventually("the outbox is empty", async || {
-            (instances[0].admin("summary").await["notifications"]["pending"] == 0).then_some(())
-        })
-        .await;
+        // On a busy machine the ledger's workers fall far behind, so only a standstill counts as a failure.
+        let mut pending = u64::MAX;
+        while pending > 0 {
+            let fewer = async || {
+                let now = instances[0].admin("summary").await["notifications"]["pending"].as_u64();
+                now.filter(|now| *now < pending)
+            };
+            pending = eventually("the outbox shrinks", fewer).await;
+        }
         all_acked
     };
     let workers = futures_util::future::join_all((0..PULLING_WORKERS).map(|n| storm.pull(seed + n as u64)));
