@@ -38,6 +38,12 @@ async fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
+fn state_and_parent(process_id: &str) -> Option<(String, String)> {
+    let stat = std::fs::read_to_string(format!("/proc/{process_id}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ').map(String::from);
+    fields.next().zip(fields.next())
+}
+
 fn log_to(dir: &Path) -> std::fs::File {
     std::fs::File::options().create(true).append(true).open(dir.join("log")).unwrap()
 }
@@ -143,10 +149,7 @@ impl Postgres {
     /// The ids of the server and of all its processes.
     pub fn processes(&self) -> Vec<String> {
         let own = self.child.id().to_string();
-        let is_child = |id: &String| {
-            let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
-            stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.split(' ').nth(1) == Some(&own))
-        };
+        let is_child = |id: &String| state_and_parent(id).is_some_and(|(_, parent)| parent == own);
         let all = std::fs::read_dir("/proc")
             .unwrap()
             .flatten()
@@ -155,8 +158,13 @@ impl Postgres {
     }
 
     pub fn signal_all(&self, name: &str) {
-        // A stopped server starts no further process.
+        // Only a server that has come to a stop starts no further process. One that outlived a kill
+        // could wait for a dead process's lock for ever, and would keep the server from starting again.
         signal(&self.child, "STOP");
+        let own = self.child.id().to_string();
+        while state_and_parent(&own).is_some_and(|(state, _)| matches!(&*state, "R" | "S" | "D")) {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         let kill = format!("kill -{name} {} 2>/dev/null", self.processes().join(" "));
         Command::new("sh").args(["-c", &kill]).status().unwrap();
     }
