@@ -339,7 +339,8 @@ async fn broken_promises(name: &str, mut world: World, is_guarded: bool) -> Vec<
     let addresses = RefCell::new(instances.iter().map(|instance| instance.address.clone()).collect());
     let storm = Storm { addresses, ..Storm::default() };
 
-    // On a busy machine the workers start late, so the storm goes on for them, up to a limit.
+    // On a busy machine the ledger's workers start late, so the storm goes on, up to a limit,
+    // until one has crashed before a commit and one after a commit.
     let size = || if storm.crashes.has_both_kinds() { callbacks } else { 5 * callbacks };
     let tasks =
         stream::iter((0..).take_while(|_| storm.callbacks.get() < size() || !storm.kills_are_over.get()));

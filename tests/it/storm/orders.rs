@@ -51,7 +51,8 @@ impl Storm {
 
     /// Starts the worker again whenever it has killed itself, or its instance has been replaced.
     pub(super) async fn keep_books(&self, database: &AppDatabase, language: Language, is_guarded: bool) {
-        // Only a crash moves the next one on, so that the two kinds take turns.
+        // A worker crashes before its commit if this is even, and after it if this is odd.
+        // Only a crash raises it, so that the two take turns however often an instance is replaced.
         let mut crash_at = 2 + language as usize;
         loop {
             let api = fastrand::choice(self.addresses.borrow().iter()).unwrap().api.clone();

@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -158,12 +159,13 @@ impl Postgres {
     }
 
     pub fn signal_all(&self, name: &str) {
-        // Only a server that has come to a stop starts no further process. One that outlived a kill
-        // could wait for a dead process's lock for ever, and would keep the server from starting again.
+        // The server can still fork until it has come to a stop, so its processes are listed only then.
+        // A process that a kill missed could wait for ever on a dead one's lock, and prevent the restart.
         signal(&self.child, "STOP");
-        let own = self.child.id().to_string();
+        let (own, started) = (self.child.id().to_string(), Instant::now());
         while state_and_parent(&own).is_some_and(|(state, _)| matches!(&*state, "R" | "S" | "D")) {
-            std::thread::sleep(std::time::Duration::from_millis(1));
+            assert!(started.elapsed() < Duration::from_secs(90), "PostgreSQL did not come to a stop");
+            std::thread::sleep(Duration::from_millis(1));
         }
         let kill = format!("kill -{name} {} 2>/dev/null", self.processes().join(" "));
         Command::new("sh").args(["-c", &kill]).status().unwrap();
